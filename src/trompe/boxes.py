@@ -1,0 +1,75 @@
+"""Box geometry in NumPy. Boxes are (x1, y1, x2, y2) unless a name says otherwise."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Box = tuple[float, float, float, float]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+_TINY = 1e-12
+
+
+def as_array(boxes: Any) -> Floats:
+    return np.asarray(boxes, dtype=np.float64).reshape(-1, 4)
+
+
+def as_box(values: Any) -> Box:
+    x1, y1, x2, y2 = (float(value) for value in values)
+    return x1, y1, x2, y2
+
+
+def areas(boxes: Floats) -> Floats:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def _intersection_and_union(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
+    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
+    intersection = np.maximum(width, 0) * np.maximum(height, 0)
+    return intersection, np.maximum(areas(a) + areas(b) - intersection, _TINY)
+
+
+def iou(first: Any, second: Any) -> Floats:
+    """[N,4] and [M,4] → [N,M]."""
+    intersection, union = _intersection_and_union(as_array(first)[:, None], as_array(second)[None])
+    return intersection / union
+
+
+def giou(first: Any, second: Any) -> Floats:
+    """Generalised IoU, [N,4] and [M,4] → [N,M]."""
+    a, b = as_array(first)[:, None], as_array(second)[None]
+    intersection, union = _intersection_and_union(a, b)
+    width = np.maximum(a[..., 2], b[..., 2]) - np.minimum(a[..., 0], b[..., 0])
+    height = np.maximum(a[..., 3], b[..., 3]) - np.minimum(a[..., 1], b[..., 1])
+    hull = np.maximum(width * height, _TINY)
+    return intersection / union - (hull - union) / hull
+
+
+def to_centres(boxes: Floats) -> Floats:
+    """Corners → (cx, cy, w, h)."""
+    return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], axis=1)
+
+
+def to_corners(centres: Floats) -> Floats:
+    half = centres[:, 2:] / 2
+    return np.concatenate([centres[:, :2] - half, centres[:, :2] + half], axis=1)
+
+
+def normalised(boxes: Any, width: float, height: float) -> Floats:
+    """Pixel corners → (cx, cy, w, h) as shares of the image."""
+    return to_centres(as_array(boxes) / np.array([width, height, width, height]))
+
+
+def count_matches(allowed: Bools) -> int:
+    """The size of the largest one-to-one matching among the allowed (row, column) pairs."""
+    if allowed.size == 0:
+        return 0
+    if allowed.sum(0).max() <= 1 or allowed.sum(1).max() <= 1:
+        return int(min(allowed.any(0).sum(), allowed.any(1).sum()))
+    from scipy.optimize import linear_sum_assignment
+
+    return int(allowed[linear_sum_assignment(allowed, maximize=True)].sum())

@@ -1,0 +1,134 @@
+"""Pictures in and out. Inside Trompe an image is 8-bit RGB, [H,W,3], as it is displayed."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+from PIL import ExifTags, ImageOps
+from PIL.Image import open as open_picture  # bound early: Ultralytics replaces PIL.Image.open
+
+from trompe.errors import TrompeError, explained
+from trompe.files import PathLike, require_file, write_atomically
+from trompe.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+
+Image = NDArray[np.uint8]
+ImageLike = PathLike | Image | PIL.Image.Image
+
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".tif", ".tiff", ".bmp")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[PIL.Image.Image]:
+    require_file(path, MAX_IMAGE_BYTES)
+    too_large = TrompeError(f"it has more pixels than the limit of {MAX_PIXELS:,}")
+    with explained(f"cannot read {path}"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of size, which we check, and of damaged metadata
+        try:
+            with open_picture(path, formats=_FORMATS) as picture:
+                if picture.width * picture.height > MAX_PIXELS:
+                    raise too_large
+                yield picture
+        except PIL.Image.DecompressionBombError:
+            raise too_large from None
+        except PIL.UnidentifiedImageError:
+            raise TrompeError("it is not a JPEG, PNG, WebP, TIFF or BMP image") from None
+
+
+def load_image(source: ImageLike) -> Image:
+    """A file, a Pillow image or an array, as upright 8-bit RGB."""
+    if isinstance(source, np.ndarray):
+        channels = source.shape[2] if source.ndim == 3 else 0
+        if source.dtype != np.uint8 or not source.size or (source.ndim != 2 and channels not in (3, 4)):
+            raise TrompeError(f"an image array must be uint8 [H,W,3], not {source.dtype} {source.shape}")
+        return source if channels == 3 else _displayed(PIL.Image.fromarray(source))
+    if isinstance(source, PIL.Image.Image):
+        return _displayed(source)
+    with _opened(Path(source)) as picture:
+        return _displayed(picture)
+
+
+def _displayed(picture: PIL.Image.Image) -> Image:
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith(("I", "F")):
+        # Pillow's own conversion would clip these at 255 and give a white picture.
+        values = np.asarray(picture, dtype=np.float32)
+        top = float(values.max())
+        white = 65535 if picture.mode.startswith("I;16") or top > 255 else 255 if top > 1 else 1
+        picture = PIL.Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    if picture.has_transparency_data:
+        page = PIL.Image.new("RGBA", picture.size, "white")
+        picture = PIL.Image.alpha_composite(page, picture.convert("RGBA"))
+    return np.array(picture.convert("RGB"))
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as displayed, without decoding the pixels."""
+    with _opened(path) as picture:
+        turned = picture.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+        turned = turned and picture.format != "TIFF"  # Pillow reports a TIFF's size upright
+        return (picture.height, picture.width) if turned else picture.size
+
+
+def encode_png(image: Image) -> bytes:
+    """Lossless, and made from the pixels alone, so no metadata of the source survives."""
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def encode_jpeg(image: Image, quality: int) -> bytes:
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(image).save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def save_image(path: Path, image: Image) -> None:
+    write_atomically(path, encode_png(image))
+
+
+def through_jpeg(image: Image, quality: int) -> Image:
+    return np.array(open_picture(io.BytesIO(encode_jpeg(image, quality))))
+
+
+def resized(image: Image, width: int, height: int) -> Image:
+    size = (max(width, 1), max(height, 1))
+    return np.array(PIL.Image.fromarray(image).resize(size, PIL.Image.Resampling.BILINEAR))
+
+
+def shrunk(image: Image, longest: int) -> Image:
+    """No side longer than `longest`."""
+    height, width = image.shape[:2]
+    scale = longest / max(height, width)
+    return image if scale >= 1 else resized(image, round(width * scale), round(height * scale))
+
+
+def pixel_digest(image: Image) -> str:
+    """An image's identity, which a rename or a move does not change."""
+    hasher = hashlib.sha256(str(image.shape).encode())
+    hasher.update(np.ascontiguousarray(image).data)
+    return hasher.hexdigest()[:16]
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def list_images(inputs: Iterable[PathLike]) -> list[Path]:
+    """The files named, and the images directly inside the folders named, each once."""
+    found: dict[Path, Path] = {}
+    for given in map(Path, inputs):
+        paths = [given]
+        if given.is_dir():
+            paths = sorted(path for path in given.iterdir() if is_image(path) and not path.is_dir())
+            if not paths:
+                raise TrompeError(f"no JPEG, PNG, WebP, TIFF or BMP images directly inside {given}")
+        for path in paths:
+            found.setdefault(path.absolute(), path)
+    return list(found.values())

@@ -1,0 +1,169 @@
+"""One string names any part: `name,key=value`, or `python:module:name,key=value` for a user's own."""
+
+import importlib
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trompe.errors import TrompeError, explained, suggestion
+from trompe.files import digest, file_digest, require_file
+from trompe.source import definition_hash, source_hash
+from trompe.validation import tidy_key, validated
+
+CUSTOM = "python:"
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        # Only a comma before `key=` separates, so paths and label lists may hold commas.
+        name, *pairs = re.split(r",\s*(?=[A-Za-z_][\w-]*\s*=)", text.strip())
+        options = {}
+        for pair in pairs:
+            key, _, value = pair.partition("=")
+            options[key.strip()] = _plain_value(value.strip())
+        return cls(name.strip(), options)
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name.lower().startswith(CUSTOM)
+
+    def with_options(self, **options: Any) -> "Spec":
+        """Add the options that are set."""
+        given = {key: value for key, value in options.items() if value is not None}
+        return replace(self, options={**self.options, **given})
+
+    def __str__(self) -> str:
+        return ",".join([self.name, *(f"{key}={value}" for key, value in self.options.items())])
+
+
+def _plain_value(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
+
+
+@dataclass(frozen=True)
+class Component:
+    """A planner, perturber or defence with its options checked and bound."""
+
+    name: str
+    function: Callable[..., Any]
+    options: Mapping[str, Any]
+    source_hash: str | None = None
+
+    def __call__(self, *args: Any, **supplied: Any) -> Any:
+        """Call it, with those of the supplied keywords that it names."""
+        wanted = {key: value for key, value in supplied.items() if self.accepts(key)}
+        return self.function(*args, **{**self.options, **wanted})
+
+    def accepts(self, keyword: str) -> bool:
+        return keyword in inspect.signature(self.function).parameters
+
+    def describe(self) -> dict[str, Any]:
+        source = {"source_hash": self.source_hash} if self.source_hash else {}
+        return {"name": self.name, **self.options, **source}
+
+
+def load_component(
+    kind: str,
+    given: str | Spec | Callable[..., Any],
+    table: Mapping[str, str],
+    base: Path = Path(),
+    **options: Any,
+) -> Component:
+    """Find a part in `table` (name → `module:function`), in a user's file, or take it as it is."""
+    if callable(given):
+        name = getattr(given, "__name__", type(given).__name__)
+        bound = Spec(name).with_options(**options).options
+        return Component(name, given, checked_options(given, bound, name), source_hash(given))
+    spec = (Spec.parse(given) if isinstance(given, str) else given).with_options(**options)
+    if spec.is_custom:
+        function, source = load_custom(spec.name, base)
+        if not callable(function):
+            raise TrompeError(f"{spec.name} is not a function, so it cannot be a {kind}")
+        bound = checked_options(function, spec.options, spec.name)
+        return Component(spec.name, function, bound, source)
+    name = spec.name.lower().replace("_", "-")
+    if name not in table:
+        raise TrompeError(f'no {kind} "{spec.name}"{suggestion(spec.name, table)}')
+    function = imported(table[name])
+    tidied = {tidy_key(key): value for key, value in spec.options.items()}
+    return Component(name, function, checked_options(function, tidied, f"{kind} {name}"))
+
+
+def imported(path: str) -> Any:
+    """`module:name`, imported only when used, which keeps torch out of the light commands."""
+    module, _, name = path.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
+def checked_options(
+    function: Callable[..., Any], options: Mapping[str, Any], owner: str
+) -> dict[str, Any]:
+    """The options, if `function` takes them; ours are also checked against their annotations."""
+    if not options:
+        return {}
+    parameters = inspect.signature(function).parameters
+    ours = getattr(function, "__module__", "").startswith("trompe.")
+    if not ours and any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return dict(options)
+    known = {key: p for key, p in parameters.items() if not ours or p.kind is p.KEYWORD_ONLY}
+    for key in options:
+        if key not in known:
+            raise TrompeError(f'{owner} has no option "{key}"{suggestion(key, known)}')
+    if not ours:
+        return dict(options)
+    return {
+        key: validated(known[key].annotation, value, f"{owner}, option {key}")
+        for key, value in options.items()
+    }
+
+
+def load_custom(name: str, base: Path = Path()) -> tuple[Any, str]:
+    """The object that `python:module:name` names, and a hash of its source."""
+    module_name, _, attribute = name[len(CUSTOM) :].rpartition(":")
+    if not module_name or not attribute:
+        raise TrompeError(f'"{name}" is incomplete; write python:module:name or python:file.py:name')
+    with explained(f"cannot load {name}"):
+        if module_name.lower().endswith(".py"):
+            module = _run_file((base / Path(module_name).expanduser()).resolve())
+        else:
+            _make_importable(base.resolve())
+            module = importlib.import_module(module_name)
+    if not hasattr(module, attribute):
+        public = [key for key in vars(module) if not key.startswith("_")]
+        raise TrompeError(f'no "{attribute}" in {module_name}{suggestion(attribute, public)}')
+    return getattr(module, attribute), definition_hash(module, attribute)
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _run_file(path: Path) -> ModuleType:
+    require_file(path)
+    # Named by content, and compiled afresh, so that an edit is never hidden by a cached module.
+    name = f"_trompe_user_{digest(str(path), file_digest(path))}"
+    if name not in sys.modules:
+        _make_importable(path.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
