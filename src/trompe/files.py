@@ -1,13 +1,15 @@
-"""Reading text and JSON within limits, and writing files so that a kill never leaves half of one."""
+"""Reading text and JSON within limits, and writing so that a kill never leaves half a file."""
 
 import gzip
 import hashlib
+import io
 import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from trompe.errors import TrompeError, explained
 from trompe.limits import MAX_TEXT_BYTES
@@ -24,12 +26,18 @@ def require_file(path: Path, limit: int | None = None) -> None:
         raise TrompeError(f"{path} is larger than the limit of {limit >> 20:,} MB")
 
 
-def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytearray:
+@contextmanager
+def opened_bytes(path: Path) -> Iterator[BinaryIO]:
     """A file's content, unpacked if its name ends in .gz."""
-    require_file(path, limit)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    content = bytearray()
     with explained(f"cannot read {path}"), opener(path, "rb") as stream:
+        yield stream
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytearray:
+    require_file(path, limit)
+    content = bytearray()
+    with opened_bytes(path) as stream:
         while chunk := stream.read(1 << 20):
             content += chunk
             if len(content) > limit:
@@ -46,7 +54,7 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The numbered lines of a text file that are neither blank nor a # comment."""
-    for number, line in enumerate(read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         if (stripped := line.strip()) and not stripped.startswith("#"):
             yield number, stripped
 

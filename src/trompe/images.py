@@ -116,8 +116,12 @@ def pixel_digest(image: Image) -> str:
     return hasher.hexdigest()[:16]
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+    return is_image_name(path.name)
 
 
 def list_images(inputs: Iterable[PathLike]) -> list[Path]:

@@ -1,7 +1,7 @@
 """Checking users' plain data against our types, with errors of one line."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -29,6 +29,12 @@ def validated(kind: type[T], value: Any, where: str) -> T:
     return result
 
 
+def as_flag(value: Any) -> bool:
+    """Tools write 0 and 1, "0" and "1", false and true, or `Unspecified`."""
+    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+@lru_cache(maxsize=1024)
 def tidy_key(key: str) -> str:
     return re.sub(r"[\s-]+", "_", key.strip().lower())
 

@@ -1,0 +1,6 @@
+"""Annotation files in, scenes out: COCO, VOC and YOLO, as labelling tools save them."""
+
+from trompe.datasets.dataset import Dataset
+from trompe.datasets.load import load_dataset, load_splits
+
+__all__ = ["Dataset", "load_dataset", "load_splits"]

@@ -1,0 +1,94 @@
+"""Pairing a dataset's image names with the photographs on this machine."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from trompe.datasets.names import NameIndex, exact_key, loose_key
+from trompe.datasets.splits import split_in
+from trompe.images import is_image_name
+
+Folders = tuple[Path, ...]
+
+
+def existing(*folders: Path) -> Folders:
+    return tuple(dict.fromkeys(folder for folder in folders if folder.is_dir()))
+
+
+class Listings:
+    """Lists each folder once, so that looking for 100,000 photographs is cheap."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, str], dict[str, list[str]]] = {}
+
+    def find(self, folder: Path, name: str) -> Path | None:
+        """The image `folder/name`, or else the only one there that differs in case or extension."""
+        inner, _, file_name = name.rpartition("/")
+        if (folder, inner) not in self._known:
+            self._known[folder, inner] = _images_by_key(folder / inner)
+        alike = self._known[folder, inner].get(loose_key(file_name), [])
+        if len(alike) > 1:
+            alike = [other for other in alike if other == file_name] or [
+                other for other in alike if exact_key(other) == exact_key(file_name)
+            ]
+        return folder.joinpath(inner, alike[0]) if len(alike) == 1 else None
+
+    def candidates(self, folders: Folders, name: str) -> Iterator[Path]:
+        """Tries the name as written, then without the folders of the machine that wrote it."""
+        steps = name.split("/")
+        for start in range(len(steps)):
+            for folder in folders:
+                if found := self.find(folder, "/".join(steps[start:])):
+                    yield found
+
+
+def _images_by_key(folder: Path) -> dict[str, list[str]]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208  (a Path for each name is ten times as slow)
+    except (OSError, ValueError):
+        return {}
+    by_key = defaultdict(list)
+    for name in filter(is_image_name, names):
+        by_key[loose_key(name)].append(name)
+    return by_key
+
+
+class Photographs:
+    def __init__(self, names: Sequence[str], folders: Sequence[Folders]) -> None:
+        self.names, self.folders = names, folders
+        self._listings = Listings()
+
+    @cached_property
+    def _exact(self) -> NameIndex:
+        return NameIndex(self.names, exact_key)
+
+    @cached_property
+    def _loose(self) -> NameIndex:
+        return NameIndex(self.names, loose_key)
+
+    def _named(self, path: Path) -> int | None:
+        position = self._exact.find(path)
+        return self._loose.find(path) if position is None else position
+
+    def path_of(self, position: int) -> Path | None:
+        name = self.names[position]
+        for path in self._listings.candidates(self.folders[position], name):
+            if path.as_posix().endswith(name) or self._named(path) == position:
+                return path
+        return None
+
+    def position_of(self, path: Path) -> int | None:
+        position = self._named(path.absolute())
+        if position is not None and (own := self.path_of(position)) and _are_namesakes(own, path):
+            return None
+        return position
+
+
+def _are_namesakes(own: Path, other: Path) -> bool:
+    """Many datasets number each split from 1: valid/1.jpg is then not train/1.jpg."""
+    if not other.is_file() or own.stat().st_size == other.stat().st_size:
+        return False
+    ours, theirs = (split_in(path.absolute().parts[-3:-1]) for path in (own, other))
+    return own.parent.samefile(other.parent) or bool(ours and theirs and ours != theirs)
