@@ -45,17 +45,19 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytearray:
     return content
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise TrompeError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: Path, limit: int = MAX_TEXT_BYTES, comments: bool = True
+) -> Iterator[tuple[int, str]]:
     """The numbered lines of a text file that are neither blank nor a # comment."""
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
-        if (stripped := line.strip()) and not stripped.startswith("#"):
+    for number, line in enumerate(io.StringIO(read_text(path, limit), newline=None), start=1):
+        if (stripped := line.strip()) and not (comments and stripped.startswith("#")):
             yield number, stripped
 
 

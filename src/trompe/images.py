@@ -45,8 +45,14 @@ def load_image(source: ImageLike) -> Image:
     """A file, a Pillow image or an array, as upright 8-bit RGB."""
     if isinstance(source, np.ndarray):
         channels = source.shape[2] if source.ndim == 3 else 0
-        if source.dtype != np.uint8 or not source.size or (source.ndim != 2 and channels not in (3, 4)):
-            raise TrompeError(f"an image array must be uint8 [H,W,3], not {source.dtype} {source.shape}")
+        if (
+            source.dtype != np.uint8
+            or not source.size
+            or (source.ndim != 2 and channels not in (3, 4))
+        ):
+            raise TrompeError(
+                f"an image array must be uint8 [H,W,3], not {source.dtype} {source.shape}"
+            )
         return source if channels == 3 else _displayed(PIL.Image.fromarray(source))
     if isinstance(source, PIL.Image.Image):
         return _displayed(source)
@@ -71,7 +77,8 @@ def _displayed(picture: PIL.Image.Image) -> Image:
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height as displayed, without decoding the pixels."""
     with _opened(path) as picture:
-        turned = picture.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+        # A PNG's own getexif() would decode every pixel, to look for metadata behind them.
+        turned = PIL.Image.Image.getexif(picture).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         turned = turned and picture.format != "TIFF"  # Pillow reports a TIFF's size upright
         return (picture.height, picture.width) if turned else picture.size
 

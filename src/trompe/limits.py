@@ -9,4 +9,4 @@ MAX_PLANNED_OBJECTS = 1_000
 MAX_LABELS = 5_000
 MAX_SIDE = 1_000_000  # pixels, as an annotation file states them
 MAX_DATASET_FILES = 5_000_000
-MAX_XML_BYTES = 16 << 20  # one image's VOC file
+MAX_LABEL_FILE_BYTES = 16 << 20  # one image's VOC or YOLO file, or a data.yaml

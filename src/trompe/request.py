@@ -47,7 +47,9 @@ class Request:
         elif self.object is not None and self.count is not None:
             raise TrompeError("a request names an object or a count, not both")
         if self.count is not None and not 1 <= self.count <= MAX_PLANNED_OBJECTS:
-            raise TrompeError(f"the count must be from 1 to {MAX_PLANNED_OBJECTS}, not {self.count}")
+            raise TrompeError(
+                f"the count must be from 1 to {MAX_PLANNED_OBJECTS}, not {self.count}"
+            )
 
     def _set(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -16,7 +16,9 @@ from trompe.validation import tidy_keys, validated
 def checked_box(values: Any) -> Box:
     box = as_box(values)
     if not all(map(math.isfinite, box)) or box[2] < box[0] or box[3] < box[1]:
-        raise TrompeError(f"{list(box)} is not a box; write x1, y1, x2, y2 with x1 ≤ x2 and y1 ≤ y2")
+        raise TrompeError(
+            f"{list(box)} is not a box; write x1, y1, x2, y2 with x1 ≤ x2 and y1 ≤ y2"
+        )
     return box
 
 

@@ -57,7 +57,9 @@ class Difference:
         return self.low > 0 or self.high < 0
 
     def __str__(self) -> str:
-        return f"{self.value * 100:+.0f} ({self.low * 100:+.0f} to {self.high * 100:+.0f}, n={self.n})"
+        return (
+            f"{self.value * 100:+.0f} ({self.low * 100:+.0f} to {self.high * 100:+.0f}, n={self.n})"
+        )
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Difference:

@@ -2,5 +2,6 @@
 
 from trompe.datasets.dataset import Dataset
 from trompe.datasets.load import load_dataset, load_splits
+from trompe.datasets.results import load_scenes
 
-__all__ = ["Dataset", "load_dataset", "load_splits"]
+__all__ = ["Dataset", "load_dataset", "load_scenes", "load_splits"]

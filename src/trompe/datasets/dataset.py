@@ -52,7 +52,7 @@ class Dataset:
 
     def keeping(self, wanted: Bools) -> "Dataset":
         """The images for which `wanted` is true. The labels stay as they are."""
-        positions = np.flatnonzero(wanted)
+        positions = np.flatnonzero(wanted).tolist()
         counts = np.diff(self.starts)
         rows = np.flatnonzero(np.repeat(wanted, counts))
         return replace(

@@ -1,7 +1,7 @@
 """What every format's reader produces, and how that becomes a `Dataset`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Source:
 
     root: Path
     splits: dict[str, Callable[[], Split]]
+    absent: dict[str, str] = field(default_factory=dict)  # splits it names and lacks: the message
 
 
 def joined(splits: Iterable[Split]) -> Split:

@@ -23,10 +23,7 @@ _HELD_OUT_EVERY = 5
 def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
     """The split named; with none, the training split where there is one, else everything."""
     reader = _Reader(Path(path))
-    if split is None:
-        name = training_split(reader.splits, reader.path)
-    else:
-        name = named_split(reader.splits, split, reader.path)
+    name = reader.chosen(split)
     content = reader.splits[name]() if name else reader.everything()
     return reader.dataset(content.entries, reader.labels(content), name)
 
@@ -34,7 +31,7 @@ def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
 def load_splits(path: PathLike) -> tuple[Dataset, Dataset]:
     """A training split and a held-out one, with the same labels and no image in common."""
     reader = _Reader(Path(path))
-    name = training_split(reader.splits, reader.path)
+    name = reader.chosen(None)
     held_out_name = reader.best_held_out() if name else None
     training = reader.splits[name]() if name else reader.everything()
     if held_out_name:
@@ -69,7 +66,16 @@ def _used(entries: Iterable[Entry]) -> set[str]:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.splits = {name: cache(read) for name, read in find_source(path).splits.items()}
+        source = find_source(path)
+        self.splits = {name: cache(read) for name, read in source.splits.items()}
+        self.absent = source.absent
+
+    def chosen(self, split: str | None) -> str | None:
+        names = [*self.splits, *self.absent]
+        name = named_split(names, split, self.path) if split else training_split(names, self.path)
+        if name in self.absent or not self.splits:
+            raise TrompeError(self.absent[name or names[0]])
+        return name
 
     def everything(self) -> Split:
         return joined(read() for read in self.splits.values())

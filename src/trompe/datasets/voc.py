@@ -14,13 +14,13 @@ from trompe.datasets.photographs import Folders, Listings
 from trompe.errors import TrompeError, explained
 from trompe.files import read_bytes
 from trompe.images import image_size
-from trompe.limits import MAX_XML_BYTES
+from trompe.limits import MAX_LABEL_FILE_BYTES
 from trompe.validation import as_flag
 
 
 def read_voc(path: Path, name: str, folders: Folders, listings: Listings) -> Entry:
     """`name` is the file's place among the annotations, without its extension."""
-    content = read_bytes(path, MAX_XML_BYTES)
+    content = read_bytes(path, MAX_LABEL_FILE_BYTES)
     with explained(f"cannot read {path}"):
         root = _parsed(bytes(content))
         name = _image_name(root, name, folders, listings)
