@@ -69,7 +69,7 @@ class Plan:
         return replace(self, notes=(*self.notes, *notes), measures={**self.measures, **measures})
 
     def matches(self, scene: Scene) -> Bools:
-        """[planned, reported]: the reported object is at the planned one, with its planned label."""
+        """[planned, reported]: the reported object is at the planned one, with its label."""
         planned = np.array([label_key(item.label or "") for item in self.objects], dtype=object)
         reported = np.array([label_key(label) for label in scene.labels], dtype=object)
         agree: Bools = planned[:, None] == reported[None]

@@ -1,0 +1,7 @@
+"""Planners: (scene, resolved request, context, random generator) → a label for each object."""
+
+from trompe.planners.make import PLANNERS, load_planner, make_plan
+from trompe.planners.resolve import resolve_request
+from trompe.planners.start import start_plan
+
+__all__ = ["PLANNERS", "load_planner", "make_plan", "resolve_request", "start_plan"]

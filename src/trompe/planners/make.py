@@ -1,0 +1,93 @@
+"""Finding a planner by name, running it, and checking what a user's own returns."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.random import Generator
+
+from trompe.context import Context
+from trompe.errors import TrompeError, explained
+from trompe.labels import label_key
+from trompe.limits import MAX_PLANNED_OBJECTS
+from trompe.plan import Plan
+from trompe.planners.helpers import without_spare_targets
+from trompe.planners.hide import plan_hiding
+from trompe.planners.measures import measured
+from trompe.planners.start import start_plan
+from trompe.request import Request
+from trompe.scene import Scene, checked_box
+from trompe.spec import Component, Spec, load_component
+
+PLANNERS = {
+    "single": "trompe.planners.baselines:plan_single",
+    "agnostic": "trompe.planners.baselines:plan_agnostic",
+    "same": "trompe.planners.baselines:plan_same",
+    "zqa": "trompe.planners.zqa:plan_zqa",
+}
+
+
+def load_planner(
+    given: str | Spec | Component | Callable[..., Plan], base: Path = Path(), **options: Any
+) -> Component:
+    if isinstance(given, Component):
+        return given
+    spec = Spec.parse(given) if isinstance(given, str) else given
+    if isinstance(spec, Spec) and "pspm" in spec.with_options(**options).options:
+        raise TrompeError("a PSPM is not an option of the planner; give it with --pspm FILE")
+    return load_component("planner", spec, PLANNERS, base, **options)
+
+
+def make_plan(
+    scene: Scene,
+    request: Request,
+    context: Context,
+    planner: Component,
+    rng: Generator,
+    pspm: Any = None,
+) -> Plan:
+    """The planner's plan for a resolved request, with its measures."""
+    if request.kind == "hide":
+        plan = plan_hiding(scene, request, context)
+    elif getattr(planner.function, "__module__", "").startswith("trompe.planners."):
+        plan = planner(scene, request, context, rng, pspm=pspm)
+    else:
+        start = start_plan(scene, request, context)
+        with explained(f"the planner {planner.name} failed"):
+            plan = _checked(planner(scene, request, context, rng, pspm=pspm), start, context)
+    return measured(plan, context)
+
+
+def _checked(plan: object, start: Plan, context: Context) -> Plan:
+    """A user's plan in the context's spelling, if it is one for this scene and request."""
+    advice = "start from trompe.planners.start_plan(scene, request, context)"
+    if not isinstance(plan, Plan):
+        raise TrompeError(f"it returned {type(plan).__name__}, not a Plan; {advice}")
+    if (plan.width, plan.height, plan.request) != (start.width, start.height, start.request):
+        raise TrompeError(f"its plan is for another image size or request; {advice}")
+    if len(plan.objects) > 2 * MAX_PLANNED_OBJECTS:
+        raise TrompeError(f"its plan has more than {2 * MAX_PLANNED_OBJECTS:,} objects")
+    objects = tuple(
+        replace(
+            item,
+            label=None if item.label is None else context.labels.spelling(item.label),
+            box=checked_box(item.box),
+        )
+        for item in plan.objects
+    )
+    plan = Plan.from_dict(json.loads(json.dumps(replace(plan, objects=objects).to_dict())))
+    if _demands(plan) != _demands(start):
+        raise TrompeError(f'its victim objects do not meet the request "{start.request}"; {advice}')
+    return without_spare_targets(plan, context)
+
+
+def _demands(plan: Plan) -> Counter[tuple[str, Any]]:
+    """What the request fixes: the victim objects' labels and, in R1, the box."""
+    victims = [plan.objects[index] for index in plan.victims]
+    in_place = plan.request.kind == "R1"
+    return Counter(
+        (label_key(item.label or ""), item.box if in_place else None) for item in victims
+    )
