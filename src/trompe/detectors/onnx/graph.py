@@ -1,30 +1,32 @@
 """Repairs that an ONNX file needs, in memory, before onnx2torch can read it."""
 
-from graphlib import TopologicalSorter
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper, version_converter
+import onnxruntime
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+from trompe.detectors.onnx.session import quiet_options
+from trompe.errors import TrompeError
 
 _NEWEST_OPSET = 17  # that onnx2torch converts
 
 
-def repaired(model: ModelProto) -> ModelProto:
-    _sort_nodes(model.graph)
+def repaired(path: Path) -> ModelProto:
+    model = onnx.load(path)
+    operations = {node.op_type for node in model.graph.node}
+    if any("NMS" in name or name == "NonMaxSuppression" for name in operations):
+        raise TrompeError("it has NMS inside; export it without (in Ultralytics, leave out nms=True)")
+    if any("Quantize" in name or name.startswith("QLinear") for name in operations):
+        raise TrompeError("it is quantised, so it has no gradient; export it in float32 or float16")
     _widen_to_float32(model.graph)
+    if "TopK" in operations:
+        _cut_before_top_k(model.graph)
+    model = _simplified(model)
+    _lower_opset(model)
     return model
-
-
-def _sort_nodes(graph: GraphProto) -> None:
-    nodes = list(graph.node)
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        index: [makers[name] for name in node.input if name in makers]
-        for index, node in enumerate(nodes)
-    }
-    ordered = [nodes[index] for index in TopologicalSorter(needs).static_order()]
-    del graph.node[:]
-    graph.node.extend(ordered)
 
 
 def _widen_to_float32(graph: GraphProto) -> None:
@@ -42,3 +44,54 @@ def _widen_to_float32(graph: GraphProto) -> None:
     for value in [*graph.input, *graph.output, *graph.value_info]:
         if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _cut_before_top_k(graph: GraphProto) -> None:
+    """End the graph at all the candidates: a label outside the top 300 needs a gradient too."""
+    makers = {name: node for node in graph.node for name in node.output}
+    maker = next(node for node in graph.node if node.op_type == "TopK")
+    while maker.op_type != "Split":
+        if not maker.input or maker.input[0] not in makers:
+            raise TrompeError("it picks its own detections; export the raw head")
+        maker = makers[maker.input[0]]
+    del graph.output[:]
+    graph.output.append(helper.make_tensor_value_info(maker.input[0], TensorProto.FLOAT, None))
+    needed, pending = set(), [maker.input[0]]
+    while pending:
+        if (name := pending.pop()) in makers and name not in needed:
+            needed.add(name)
+            pending.extend(makers[name].input)
+    kept = [node for node in graph.node if needed.intersection(node.output)]
+    del graph.node[:]
+    graph.node.extend(kept)
+
+
+def _simplified(model: ModelProto) -> ModelProto:
+    """onnxruntime's portable rewrites: nodes in order, constants and batch norms folded."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+    options = quiet_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder) / "simplified.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)
+
+
+def _lower_opset(model: ModelProto) -> None:
+    """Later opsets mostly add types. The network's answer is checked against the file's anyway."""
+    (standard,) = (entry for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    if standard.version > _NEWEST_OPSET:
+        standard.version = _NEWEST_OPSET
+        for node in model.graph.node:
+            if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and node.input[1:]:
+                axes = numpy_helper.to_array(constants[node.input.pop()]).tolist()
+                node.attribute.append(helper.make_attribute("axes", axes))
+            known = onnx.defs.get_schema(node.op_type, _NEWEST_OPSET).attributes
+            kept = [attribute for attribute in node.attribute if attribute.name in known]
+            del node.attribute[:]
+            node.attribute.extend(kept)

@@ -1,0 +1,1 @@
+"""Detectors own their quirks: nothing outside this package knows one family from another."""

@@ -1,0 +1,108 @@
+"""What every detector is: an 8-bit RGB image goes in, and a scene comes out."""
+
+import copy
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from trompe.boxes import Floats, Ints, as_array
+from trompe.errors import TrompeError, explained
+from trompe.files import digest
+from trompe.images import Image, ImageLike, load_image, through_jpeg
+from trompe.labels import Labels
+from trompe.scene import Object, Scene
+
+if TYPE_CHECKING:
+    from trompe.detectors.surrogate import Network, Surrogate
+
+UNUSED_LABELS = ("", "n/a", "__background__")
+
+
+class Predictions(NamedTuple):
+    boxes: Floats  # [N,4], in the image's pixels
+    scores: Floats  # [N]
+    classes: Ints  # [N], positions in the model's own table of labels
+
+
+class Detector:
+    """A family supplies `predict`, and `build_network` if it can give gradients."""
+
+    def __init__(
+        self, name: str, classes: Iterable[str], threshold: float, identity: dict[str, Any]
+    ) -> None:
+        self.name = name
+        self.classes = Labels(classes, name)  # the model's own table, unused entries too
+        self.labels = Labels((c for c in self.classes if c.lower() not in UNUSED_LABELS), name)
+        self.threshold = threshold
+        self.identity = identity  # what decides its answers: weights and settings, never paths
+        self.filters: tuple[Callable[[Image], Image], ...] = ()
+        self._network = cache(self.build_network)  # shared with this detector's narrowed copies
+
+    def predict(self, image: Image, threshold: float) -> Predictions:
+        """The model's ordinary inference."""
+        raise NotImplementedError
+
+    def build_network(self) -> "Network":
+        """A private, differentiable copy of the model."""
+        raise NotImplementedError
+
+    def detect(self, image: ImageLike, threshold: float | None = None) -> Scene:
+        """What the detector reports, by falling score."""
+        pixels = load_image(image)
+        height, width = pixels.shape[:2]
+        with explained(f"{self.name} failed"):
+            for apply in self.filters:
+                pixels = apply(pixels)
+            found = self.predict(pixels, self.threshold if threshold is None else threshold)
+            stretch = np.tile([width / pixels.shape[1], height / pixels.shape[0]], 2)
+            boxes = (as_array(found.boxes) * stretch).clip(0, [width, height, width, height])
+            order = np.argsort(-np.asarray(found.scores), kind="stable")
+            objects = (
+                Object(self.classes[found.classes[row]], boxes[row], found.scores[row])
+                for row in order
+            )
+            return Scene(width, height, tuple(o for o in objects if o.label in self.labels))
+
+    __call__ = detect
+
+    def surrogate(self) -> "Surrogate":
+        from trompe.detectors.surrogate import Surrogate
+
+        with explained(f"{self.name} cannot be a surrogate"):
+            return Surrogate(self, self._network())
+
+    def keeping(self, labels: Labels) -> Self:
+        """The same detector, reporting only these labels, all of which it must know."""
+        if missing := [label for label in labels if label not in self.labels]:
+            raise TrompeError(
+                f"{self.name} lacks the labels {', '.join(missing[:8])} of {labels.owner}; name its "
+                "labels with labels=FILE, or make a context that fits with trompe context build"
+            )
+        narrowed = copy.copy(self)
+        narrowed.labels = Labels((label for label in self.labels if label in labels), self.name)
+        return narrowed
+
+    def behind(self, apply: Callable[[Image], Image], **identity: Any) -> Self:
+        """The same detector, seeing each image only after `apply`."""
+        filtered = copy.copy(self)
+        filtered.filters = (*self.filters, apply)
+        filtered.identity = {**self.identity, **identity}
+        return filtered
+
+    def behind_jpeg(self, quality: int) -> Self:
+        return self.behind(lambda image: through_jpeg(image, quality), jpeg=quality)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.identity, self.classes, self.threshold)
+
+    def shares_weights(self, other: "Detector") -> bool:
+        return self.identity["weights"] == other.identity["weights"]
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "threshold": self.threshold, **self.identity}
+
+    def __repr__(self) -> str:
+        return f"<Detector {self.name}>"

@@ -1,0 +1,110 @@
+"""From one string, or from a model in memory, to a detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from trompe.detectors.base import Detector
+from trompe.detectors.hardware import Hardware, Precision
+from trompe.detectors.weights import read_labels
+from trompe.errors import TrompeError, suggestion
+from trompe.images import load_image
+from trompe.spec import Spec, checked_options, imported, load_component
+from trompe.validation import tidy_key, validated
+
+FAMILIES = {
+    "hf": "trompe.detectors.transformers:load",
+    "torchvision": "trompe.detectors.torchvision:load",
+    "ultralytics": "trompe.detectors.ultralytics:load",
+    "yolox": "trompe.detectors.onnx.load:yolox",
+    "nanodet": "trompe.detectors.onnx.load:nanodet",
+    "yolov5": "trompe.detectors.onnx.load:yolov5",
+    "yolov8": "trompe.detectors.onnx.load:yolov8",
+    "yolo11": "trompe.detectors.onnx.load:yolov8",
+    "yolo26": "trompe.detectors.onnx.load:yolo26",
+}
+
+
+@dataclass(frozen=True)
+class _CommonOptions:
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    labels: str | list[str] | None = None
+    jpeg: Annotated[int, Field(ge=1, le=100)] | None = None
+    preprocess: Any = None
+    precision: Precision = "auto"
+
+
+def load_detector(
+    given: str | Detector, *, device: str | None = None, base: Path = Path(), **options: Any
+) -> Detector:
+    """`family:source,key=value`. Options may also be keywords, and paths are relative to `base`."""
+    if isinstance(given, Detector):
+        return given
+    if not isinstance(given, str):
+        return wrap(given, device=device, **options)
+    spec = Spec.parse(given).with_options(**options)
+    shared = {k: v for k, v in spec.options.items() if tidy_key(k) in _CommonOptions.__annotations__}
+    own = {key: value for key, value in spec.options.items() if key not in shared}
+    common = validated(_CommonOptions, {tidy_key(k): v for k, v in shared.items()}, spec.name)
+    family, _, source = spec.name.partition(":")
+    family = family.strip().lower()
+    if not source or (family not in FAMILIES and not spec.is_custom):
+        hint = suggestion(family, [*FAMILIES, "python"])
+        raise TrompeError(f'"{given}" is not FAMILY:SOURCE, such as yolox:model.onnx{hint}')
+
+    hardware = Hardware.choose(device, common.precision)
+    labels = common.labels
+    if isinstance(labels, str):
+        labels = read_labels(base / Path(labels).expanduser())
+    if spec.is_custom:
+        from trompe.detectors import custom
+
+        detector = custom.load(Spec(spec.name, own), base, hardware, labels)
+    else:
+        loader = imported(FAMILIES[family])
+        own = {tidy_key(key): value for key, value in own.items()}
+        for key in own.keys() - (known := set(loader.__kwdefaults__ or ())):
+            hint = suggestion(key, [*known, *_CommonOptions.__annotations__])
+            raise TrompeError(f'{spec.name} has no option "{key}"{hint}')
+        detector = loader(source.strip(), base, hardware, labels, **checked_options(loader, own, spec.name))
+    detector.name = given.strip()
+    return _finished(detector, common, base)
+
+
+def wrap(
+    model: Any,
+    processor: Any = None,
+    *,
+    labels: Sequence[str] | None = None,
+    name: str | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> Detector:
+    """A detector from a model in memory: transformers (with its processor), torchvision,
+    Ultralytics, or your own. It works on a copy, so the model stays as it is.
+    """
+    from trompe.detectors.custom import adapt
+
+    name = name or type(model).__name__
+    for key in options.keys() - _CommonOptions.__annotations__.keys():
+        raise TrompeError(f'wrap has no option "{key}"{suggestion(key, _CommonOptions.__annotations__)}')
+    common = validated(_CommonOptions, options, name)
+    hardware = Hardware.choose(device, common.precision)
+    detector = adapt(model, processor, name, hardware, None if labels is None else list(labels))
+    return _finished(detector, common, Path())
+
+
+def _finished(detector: Detector, common: _CommonOptions, base: Path) -> Detector:
+    if common.threshold is not None:
+        detector.threshold = common.threshold
+    if common.jpeg is not None:
+        detector = detector.behind_jpeg(common.jpeg)
+    if common.preprocess is not None:
+        clean = load_component("preprocess", common.preprocess, {}, base)
+        detector = detector.behind(
+            lambda image: load_image(clean(image.copy())), preprocess=clean.source_hash
+        )
+    return detector

@@ -1,0 +1,1 @@
+"""ONNX exports: judged in onnxruntime, and differentiated through onnx2torch."""

@@ -1,0 +1,74 @@
+"""From an ONNX graph to a torch module that is quick to differentiate."""
+
+from contextlib import suppress
+from typing import Any
+
+import onnx2torch
+import torch
+from onnx import ModelProto
+from onnx2torch.node_converters.registry import add_converter
+from onnx2torch.utils.common import OperationConverterResult, onnx_mapping_from_node
+from torch import Tensor, fx, nn
+from torch.nn import functional
+
+
+def converted(graph: ModelProto) -> fx.GraphModule:
+    model: fx.GraphModule = onnx2torch.convert(graph).eval()
+    _fuse_silu(model)
+    return model
+
+
+class _SpaceToDepth(nn.Module):
+    """YOLO's first layer, as onnxruntime rewrites it."""
+
+    def __init__(self, block: int) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        blocks = pixels.unflatten(3, (-1, self.block)).unflatten(2, (-1, self.block))
+        return blocks.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+
+
+def _space_to_depth(node: Any, graph: Any) -> OperationConverterResult:
+    layer = _SpaceToDepth(node.attributes["blocksize"])
+    return OperationConverterResult(layer, onnx_mapping_from_node(node))
+
+
+for _version in (1, 13):
+    with suppress(ValueError):  # onnx2torch has one of its own
+        add_converter("SpaceToDepth", _version)(_space_to_depth)
+
+
+def _layer(model: fx.GraphModule, node: object) -> nn.Module | None:
+    if isinstance(node, fx.Node) and node.op == "call_module":
+        return model.get_submodule(str(node.target))
+    return None
+
+
+def _fuse_silu(model: fx.GraphModule) -> None:
+    """x · sigmoid(x), as exports spell it, into one operation."""
+    for node in list(model.graph.nodes):
+        if getattr(_layer(model, node), "math_op_function", None) is torch.mul:
+            for value, gate in (node.args, node.args[::-1]):
+                if isinstance(_layer(model, gate), nn.Sigmoid) and gate.args[0] is value:
+                    with model.graph.inserting_after(node):
+                        node.replace_all_uses_with(model.graph.call_function(functional.silu, (value,)))
+    model.graph.eliminate_dead_code()
+    model.recompile()
+
+
+def last_convolutions(model: fx.GraphModule) -> set[str]:
+    """Those that give scores and boxes, which bfloat16 would round too coarsely.
+
+    A convolution with one output channel only sums distance bins, so it counts as part of them.
+    """
+    last, before_another = set(), set()
+    for node in reversed(model.graph.nodes):
+        layer = _layer(model, node)
+        is_convolution = isinstance(layer, nn.Conv2d)
+        if is_convolution and node not in before_another:
+            last.add(str(node.target))
+        if node in before_another or (isinstance(layer, nn.Conv2d) and layer.out_channels > 1):
+            before_another.update(node.all_input_nodes)
+    return last

@@ -1,0 +1,116 @@
+"""A detector's differentiable side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trompe.detectors.base import Detector
+from trompe.detectors.candidates import Candidates
+from trompe.detectors.frame import Frame
+from trompe.detectors.hardware import Hardware
+from trompe.errors import TrompeError
+from trompe.images import Image
+from trompe.labels import Labels
+from trompe.plan import Plan
+from trompe.scene import Scene
+
+Truth = tuple[Tensor, Tensor]  # boxes [N,4] in canvas pixels, and classes [N]
+
+
+class Network:
+    """A family's private copy of its model. Canvases are [B,3,H,W], RGB, 0 to 255."""
+
+    hardware: Hardware
+    fill: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    antialias = False
+    resizes_in_8_bits = True
+    takes_any_size = False
+    nms = 0.5  # the overlap from which two boxes of one label are reported as one
+
+    def frame(self, height: int, width: int) -> Frame:
+        raise NotImplementedError
+
+    def __call__(self, canvases: Tensor) -> list[Candidates]:
+        """Candidates for each canvas, in its pixels."""
+        raise NotImplementedError
+
+    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
+        raise TrompeError("it has no training loss; leave out --loss native")
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """Images are float tensors [3,H,W], RGB, 0 to 255, of any sizes."""
+
+    detector: Detector
+    network: Network
+
+    @property
+    def classes(self) -> Labels:
+        """The label of each column of the logits."""
+        return self.detector.classes
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.hardware.device
+
+    @cached_property
+    def reported(self) -> Tensor:
+        """[C]: the columns that the detector reports."""
+        flags = [label in self.detector.labels for label in self.classes]
+        return torch.tensor(flags, device=self.device)
+
+    def detect(self, image: Image) -> Scene:
+        return self.detector.detect(image)
+
+    def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
+        """For each image, in its own pixels. Canvases of one size go through together."""
+        frames = [self.network.frame(*image.shape[1:]) for image in images]
+        found: dict[int, Candidates] = {}
+        for canvas in dict.fromkeys(frame.canvas for frame in frames):
+            group = [index for index, frame in enumerate(frames) if frame.canvas == canvas]
+            canvases = torch.cat([self.canvas(images[index], frames[index]) for index in group])
+            for index, candidates in zip(group, self.network(canvases), strict=True):
+                height, width = images[index].shape[1:]
+                new = candidates.boxes.new_tensor
+                boxes = (candidates.boxes - new(frames[index].offset)) / new(frames[index].scale)
+                boxes = boxes.clamp(new(0), new([width, height, width, height]))
+                found[index] = replace(candidates, boxes=boxes)
+        return [found[index] for index in range(len(images))]
+
+    def canvas(self, image: Tensor, frame: Frame) -> Tensor:
+        """A differentiable copy of the detector's resizing and padding, [1,3,H,W]."""
+        picture = image[None].to(self.device)
+        if picture.shape[2:] != frame.size:
+            picture = functional.interpolate(
+                picture, frame.size, mode="bilinear", antialias=self.network.antialias
+            )
+            if self.network.resizes_in_8_bits:
+                picture = picture + (picture.round() - picture).detach()
+        if frame.size == frame.canvas:
+            return picture
+        fill = picture.new_tensor(self.network.fill)[:, None, None]
+        return functional.pad(picture - fill, frame.padding) + fill
+
+    def training_loss(self, image: Tensor, plan: Plan) -> Tensor:
+        """The loss that the detector was trained with, with the plan as ground truth."""
+        frame = self.network.frame(*image.shape[1:])
+        boxes = frame.to_canvas(plan.boxes[[item.label is not None for item in plan.objects]])
+        truth = (
+            torch.tensor(boxes, dtype=torch.float32, device=self.device),
+            torch.tensor(self.classes.positions(plan.labels), dtype=torch.long, device=self.device),
+        )
+        return self.network.training_loss(self.canvas(image, frame), truth)
+
+
+def as_tensor(image: Image, device: torch.device) -> Tensor:
+    """[H,W,3] → [3,H,W], still 8-bit and with the channels last in memory."""
+    return torch.tensor(image, device=device).permute(2, 0, 1)
+
+
+def as_image(tensor: Tensor) -> Image:
+    return tensor.detach().round().to(torch.uint8).permute(1, 2, 0).contiguous().cpu().numpy()
