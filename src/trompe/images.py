@@ -3,14 +3,14 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
-from PIL import ExifTags, ImageOps
+from PIL import ExifTags
 from PIL.Image import open as open_picture  # bound early: Ultralytics replaces PIL.Image.open
 
 from trompe.errors import TrompeError, explained
@@ -22,6 +22,15 @@ ImageLike = PathLike | Image | PIL.Image.Image
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".tif", ".tiff", ".bmp")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+_TURNS = {
+    2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
+    3: PIL.Image.Transpose.ROTATE_180,
+    4: PIL.Image.Transpose.FLIP_TOP_BOTTOM,
+    5: PIL.Image.Transpose.TRANSPOSE,
+    6: PIL.Image.Transpose.ROTATE_270,
+    7: PIL.Image.Transpose.TRANSVERSE,
+    8: PIL.Image.Transpose.ROTATE_90,
+}
 
 
 @contextmanager
@@ -31,7 +40,8 @@ def _opened(path: Path) -> Iterator[PIL.Image.Image]:
     with explained(f"cannot read {path}"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of size, which we check, and of damaged metadata
         try:
-            with open_picture(path, formats=_FORMATS) as picture:
+            # Given a name, Pillow maps the file, which scrambles a rotated grey TIFF.
+            with path.open("rb") as stream, open_picture(stream, formats=_FORMATS) as picture:
                 if picture.width * picture.height > MAX_PIXELS:
                     raise too_large
                 yield picture
@@ -60,11 +70,21 @@ def load_image(source: ImageLike) -> Image:
         return _displayed(picture)
 
 
+def _orientation(read_exif: Callable[[], PIL.Image.Exif]) -> int:
+    try:
+        return int(read_exif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show a picture with damaged metadata as it is stored
+        return 1
+
+
 def _displayed(picture: PIL.Image.Image) -> Image:
-    picture = ImageOps.exif_transpose(picture)
+    picture.load()  # which turns a TIFF upright
+    # Not ImageOps.exif_transpose, which rewrites the metadata and fails on many cameras' own.
+    if (turn := _TURNS.get(_orientation(picture.getexif))) is not None:
+        picture = picture.transpose(turn)
     if picture.mode.startswith(("I", "F")):
         # Pillow's own conversion would clip these at 255 and give a white picture.
-        values = np.asarray(picture, dtype=np.float32)
+        values = np.nan_to_num(np.asarray(picture, dtype=np.float32), posinf=0)
         top = float(values.max())
         white = 65535 if picture.mode.startswith("I;16") or top > 255 else 255 if top > 1 else 1
         picture = PIL.Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
@@ -78,7 +98,7 @@ def image_size(path: Path) -> tuple[int, int]:
     """Width and height as displayed, without decoding the pixels."""
     with _opened(path) as picture:
         # A PNG's own getexif() would decode every pixel, to look for metadata behind them.
-        turned = PIL.Image.Image.getexif(picture).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        turned = _orientation(lambda: PIL.Image.Image.getexif(picture)) in (5, 6, 7, 8)
         turned = turned and picture.format != "TIFF"  # Pillow reports a TIFF's size upright
         return (picture.height, picture.width) if turned else picture.size
 

@@ -30,6 +30,11 @@ COCO_LABELS = tuple(
 )
 
 
+def tidy_label(written: str) -> str:
+    """A label from a file, on one line and without the control codes that a terminal obeys."""
+    return " ".join(re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]", "", written).split())
+
+
 @lru_cache(maxsize=65536)
 def label_key(label: str) -> str:
     """What two spellings of one label share: `Traffic_Light` and `traffic light` give one key."""

@@ -2,7 +2,7 @@
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1 << 30
-MAX_ANNOTATION_BYTES = 4 << 30  # after decompression
+MAX_ANNOTATION_BYTES = 2 << 30  # after decompression
 MAX_TEXT_BYTES = 256 << 20
 MAX_ANNOTATED_OBJECTS = 20_000  # in one image of a dataset or a scene file
 MAX_PLANNED_OBJECTS = 1_000

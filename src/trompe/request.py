@@ -1,14 +1,14 @@
 """What the attacker asks for, and the file that holds many such requests."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from trompe.boxes import Box
 from trompe.errors import TrompeError, explained, suggestion
-from trompe.files import PathLike, portable_path, read_lines
+from trompe.files import PathLike, portable_path, read_json, read_lines
 from trompe.limits import MAX_PLANNED_OBJECTS
 from trompe.scene import checked_box
 from trompe.validation import tidy_keys, validated
@@ -119,9 +119,9 @@ def request_from_dict(row: dict[str, Any], where: str) -> Request:
             raise TrompeError(f'{where}: unknown key "{key}"{hint}')
     given = {key: row[key] for key in known if row.get(key) not in (None, "")}
     if isinstance(box := given.get("object"), Sequence) and not isinstance(box, str):
-        given["object"] = " ".join(map(str, box)) + " "
         if len(box) != 4:
             raise TrompeError(f"{where}: a box has four numbers, x1, y1, x2, y2")
+        given["object"] = tuple(validated(list[float], list(box), f"{where}: object"))
     return validated(Request, given, where)
 
 
@@ -129,10 +129,7 @@ def read_requests(path: PathLike) -> list[ImageRequest]:
     """One JSON object a line, with image paths relative to the file."""
     path = Path(path)
     requests = []
-    for number, line in read_lines(path):
-        where = f"{path}, line {number}"
-        with explained(f"{where} is not a JSON object on one line"):
-            row = tidy_keys(json.loads(line.removesuffix(",")))
+    for where, row in _rows(path):
         if not isinstance(row, dict) or not isinstance(row.get("image"), str):
             raise TrompeError(f'{where}: a request is like {{"image": "a.jpg", "target": "cat"}}')
         image = path.parent / portable_path(row["image"])
@@ -140,3 +137,16 @@ def read_requests(path: PathLike) -> list[ImageRequest]:
     if not requests:
         raise TrompeError(f"{path} holds no requests")
     return requests
+
+
+def _rows(path: Path) -> Iterator[tuple[str, Any]]:
+    lines = [(number, line) for number, line in read_lines(path) if not line.startswith("//")]
+    if lines and lines[0][1].startswith("["):  # the same requests as one JSON list
+        for number, row in enumerate(tidy_keys(read_json(path)), start=1):
+            yield f"{path}, request {number}", row
+        return
+    for number, line in lines:
+        where = f"{path}, line {number}"
+        with explained(f"{where} is not a JSON object on one line"):
+            row = tidy_keys(json.loads(line.removesuffix(",")))
+        yield where, row

@@ -9,6 +9,7 @@ from typing import Any
 from trompe.boxes import Box, Floats, as_array, as_box, normalised
 from trompe.errors import TrompeError
 from trompe.files import PathLike, read_json
+from trompe.labels import tidy_label
 from trompe.limits import MAX_ANNOTATED_OBJECTS
 from trompe.validation import tidy_keys, validated
 
@@ -84,7 +85,12 @@ class Scene:
                 for item in value["objects"]
                 if not (isinstance(item, dict) and "was" in item and item.get("label") is None)
             ]
-        return validated(cls, value, where)
+        scene = validated(cls, value, where)
+        labels = [tidy_label(label) for label in scene.labels]
+        if "" in labels:
+            raise TrompeError(f"{where}: objects.{labels.index('')}.label is empty")
+        tidied = zip(scene.objects, labels, strict=True)
+        return replace(scene, objects=tuple(replace(o, label=label) for o, label in tidied))
 
 
 def load_scene(path: PathLike) -> Scene:

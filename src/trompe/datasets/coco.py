@@ -10,6 +10,7 @@ from trompe.datasets.photographs import Folders, Listings
 from trompe.errors import TrompeError, one_line
 from trompe.files import read_json
 from trompe.images import image_size
+from trompe.labels import tidy_label
 from trompe.limits import MAX_ANNOTATION_BYTES
 from trompe.validation import as_flag, tidy_key
 
@@ -98,7 +99,7 @@ def read_tables(
     try:
         for number, row in enumerate(document["categories"], start=1):
             where = f"category number {number}"
-            name = str("" if row["name"] is None else row["name"]).strip()
+            name = tidy_label("" if row["name"] is None else str(row["name"]))
             if not name:
                 raise KeyError("name")
             if categories.setdefault(id_key(row["id"]), name) != name:

@@ -1,7 +1,7 @@
 """Pairing a dataset's image names with the photographs on this machine."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -68,6 +68,14 @@ class Photographs:
     def _loose(self) -> NameIndex:
         return NameIndex(self.names, loose_key)
 
+    @cached_property
+    def _repeated(self) -> dict[Path, int]:
+        """Joined splits may repeat a name; only the photograph's own place tells those apart."""
+        counts = Counter(self.names)
+        paths = {at: self.path_of(at) for at, name in enumerate(self.names) if counts[name] > 1}
+        owners = Counter(paths.values())
+        return {path.resolve(): at for at, path in paths.items() if path and owners[path] == 1}
+
     def _named(self, path: Path) -> int | None:
         position = self._exact.find(path)
         return self._loose.find(path) if position is None else position
@@ -75,15 +83,16 @@ class Photographs:
     def path_of(self, position: int) -> Path | None:
         name = self.names[position]
         for path in self._listings.candidates(self.folders[position], name):
-            if path.as_posix().endswith(name) or self._named(path) == position:
+            if path.as_posix().endswith("/" + name.lstrip("/")) or self._named(path) == position:
                 return path
         return None
 
     def position_of(self, path: Path) -> int | None:
         position = self._named(path.absolute())
-        if position is not None and (own := self.path_of(position)) and _are_namesakes(own, path):
-            return None
-        return position
+        if position is None:
+            return self._repeated.get(path.resolve())
+        own = self.path_of(position)
+        return None if own and _are_namesakes(own, path) else position
 
 
 def _are_namesakes(own: Path, other: Path) -> bool:

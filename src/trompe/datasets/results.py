@@ -10,7 +10,7 @@ from trompe.datasets.entries import Entry
 from trompe.datasets.names import NameIndex, loose_key
 from trompe.errors import TrompeError
 from trompe.files import PathLike
-from trompe.labels import COCO_LABELS
+from trompe.labels import COCO_LABELS, tidy_label
 from trompe.limits import MAX_ANNOTATED_OBJECTS
 from trompe.scene import Object, Scene
 from trompe.validation import as_flag
@@ -51,7 +51,7 @@ def load_scenes(
 
 def _written_name(row: Row) -> str | None:
     names = (row.get(key) for key in _NAME_KEYS)
-    return next((name.strip() for name in names if isinstance(name, str) and name.strip()), None)
+    return next((tidy_label(name) for name in names if isinstance(name, str)), None) or None
 
 
 def _assumed_categories(rows: list[Row], path: Path) -> dict[Id, str]:

@@ -14,6 +14,7 @@ from trompe.datasets.photographs import Folders, Listings
 from trompe.errors import TrompeError, explained
 from trompe.files import read_bytes
 from trompe.images import image_size
+from trompe.labels import tidy_label
 from trompe.limits import MAX_LABEL_FILE_BYTES
 from trompe.validation import as_flag
 
@@ -58,7 +59,7 @@ def _image_name(root: Element, name: str, folders: Folders, listings: Listings) 
 
 
 def _mark(item: Element) -> Mark:
-    if not (label := _text(item, "name")):
+    if not (label := tidy_label(_text(item, "name"))):
         raise TrompeError("an <object> has no <name>")
     if item.find("bndbox") is None and (polygon := item.find("polygon")) is not None:
         xs, ys = (

@@ -1,5 +1,6 @@
 """Finding the VOC files of a folder, their splits and their photographs."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -21,7 +22,7 @@ _ANNOTATION_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
 
 
 def voc_file(path: Path) -> Source:
-    return _source([path], use_lists=False)
+    return _source([path], path.parent, use_lists=False)
 
 
 def find_voc(tree: Tree) -> Source | None:
@@ -34,23 +35,23 @@ def find_voc(tree: Tree) -> Source | None:
         if any(_ROOT_TAG.search(head(path, 4096)) for path in paths[:20])
         for path in paths
     ]
-    return _source(files, use_lists=True) if files else None
+    return _source(files, tree.root, use_lists=True) if files else None
 
 
-def _source(files: list[Path], use_lists: bool) -> Source:
+def _source(files: list[Path], given: Path, use_lists: bool) -> Source:
     """Several collections, such as VOCdevkit's years, are joined split by split."""
     top = common_folder(files)
-    home = cache(partial(_home, top=top))
+    home = cache(partial(_home, top=top, given=given))
     by_home = defaultdict(list)
     for path in files:
         by_home[home(path.parent)].append(path)
     readers = defaultdict(list)
-    for folder, paths in by_home.items():
-        collection = _Collection(folder, paths)
+    collections = [_Collection(folder, paths) for folder, paths in by_home.items()]
+    for collection in collections:
         splits = collection.listed_splits() if use_lists else {}
         for name, reader in (splits or collection.folder_splits()).items():
             readers[name].append(reader)
-    root = top.parent if top.name.lower() in _ANNOTATION_FOLDERS else top
+    root = Path(os.path.commonpath([collection.root for collection in collections]))
     return Source(root, {name: partial(_read_all, each) for name, each in readers.items()})
 
 
@@ -58,9 +59,9 @@ def _read_all(readers: list[Callable[[], Split]]) -> Split:
     return joined(read() for read in readers)
 
 
-def _home(folder: Path, top: Path) -> Path:
+def _home(folder: Path, top: Path, given: Path) -> Path:
     """The folder that names count from: the nearest `Annotations`, or else `top`."""
-    near = (above for above in (folder, *folder.parents) if above.is_relative_to(top.parent))
+    near = (above for above in (folder, *folder.parents) if above.is_relative_to(given))
     return next((above for above in near if above.name.lower() in _ANNOTATION_FOLDERS), top)
 
 

@@ -8,6 +8,7 @@ from trompe.boxes import Box
 from trompe.datasets.entries import Mark
 from trompe.errors import TrompeError
 from trompe.files import read_lines
+from trompe.labels import tidy_label
 from trompe.limits import MAX_ANNOTATED_OBJECTS, MAX_LABEL_FILE_BYTES
 
 _FARTHEST_SHARE = 2.0  # boxes stick out of the image, but pixels are far larger
@@ -29,7 +30,9 @@ def read_classes(path: Path) -> Classes:
                 f"{path}, line {len(names) + 1} is blank, which leaves the class numbers in doubt; "
                 "remove it or write a name"
             )
-        names[len(names)] = line
+        names[len(names)] = tidy_label(line)
+    if not names:
+        raise TrompeError(f"{path} is empty; write the classes' names in it, one a line")
     return Classes(names, path)
 
 

@@ -15,6 +15,7 @@ from trompe.datasets.yolo import Classes, read_classes
 from trompe.datasets.yolo_pairs import Pair, label_folder, pair_key, pairs_in, read_pairs
 from trompe.errors import TrompeError, explained
 from trompe.files import portable_path, read_lines, read_text
+from trompe.labels import tidy_label
 from trompe.limits import MAX_LABEL_FILE_BYTES
 from trompe.validation import tidy_key
 
@@ -41,7 +42,7 @@ def classes_of(config: dict[str, Any], path: Path) -> Classes:
         key.isdecimal() and isinstance(name, str) and name.strip() for key, name in names.items()
     ):
         raise TrompeError(f"{path} needs the classes' names, as in names: [cat, dog]")
-    table = {int(key): name.strip() for key, name in names.items()}
+    table = {int(key): tidy_label(name) for key, name in names.items()}
     return Classes(table, path, "kpt_shape" in config)
 
 

@@ -14,8 +14,8 @@ from trompe.datasets.yolo_config import classes_of, listed_splits, read_config, 
 from trompe.datasets.yolo_pairs import NAMES_FILES, pairs_in, read_pairs
 from trompe.errors import TrompeError
 
-_NAMES_KEY = re.compile(rb"^\W*names\W*:", re.IGNORECASE | re.MULTILINE)
-_LABEL_LINE = re.compile(rb"^\W*\d+([\s,;]+[-+.,\deE]+){4}", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"(^|[\r\n])\W{0,9}names\W{0,9}:", re.IGNORECASE)
+_LABEL_LINE = re.compile(rb"(^|[\r\n])\W{0,9}\d[\d.]*+([ \t,;]++[-+.\deE]++){4}")
 
 
 def yolo_file(path: Path) -> Source:
@@ -37,7 +37,7 @@ def _configs(paths: list[Path]) -> list[Path]:
     ranks = {
         path: (len(path.parts), path.stem.lower() not in ("data", "dataset"))
         for path in paths
-        if _NAMES_KEY.search(head(path, 1 << 16))
+        if path.stem.lower() == "data" or _NAMES_KEY.search(head(path, 1 << 16))
     }
     return [path for path, rank in ranks.items() if rank == min(ranks.values())]
 

@@ -1,0 +1,70 @@
+import pytest
+
+from trompe.datasets import load_dataset
+from trompe.errors import TrompeError
+from trompe.scene import Object
+
+
+def test_parts_are_not_objects_and_difficult_objects_are(write, voc):
+    head = "<part><name>head</name><bndbox><xmin>1</xmin></bndbox></part><difficult>1</difficult>"
+    dataset = load_dataset(write({"a.xml": voc("person", inside=head)}))
+    assert dataset.scene(0).objects == (Object("person", (10, 20, 40.5, 35)),)
+    assert dataset.difficult.tolist() == [True]
+
+
+def test_devkit_years_are_joined_and_class_lists_are_not_splits(write, voc):
+    root = write(
+        {
+            "VOC2007/Annotations/1.xml": voc("cat", filename="1.jpg"),
+            "VOC2007/Annotations/2.xml": voc("dog", filename="2.jpg"),
+            "VOC2007/JPEGImages/2.jpg": (100, 50),
+            "VOC2007/ImageSets/Main/trainval.txt": "\ufeff1\r\n\r\n",
+            "VOC2007/ImageSets/Main/test.txt": "2.jpg\n",
+            "VOC2007/ImageSets/Main/cat_test.txt": "2 -1\n",
+            "VOC2012/Annotations/2012_1.xml": voc("cat", filename="2012_1.jpg"),
+            "VOC2012/ImageSets/Main/trainval.txt": "2012_1\n",
+            "VOC2012/ImageSets/Main/test.txt": "2012_9\n",
+        }
+    )
+    training = load_dataset(root)
+    assert (training.image_names, training.labels) == (("1.jpg", "2012_1.jpg"), ("cat", "dog"))
+    for path in ("", "VOC2007", "VOC2007/Annotations", "VOC2007/ImageSets/Main/test.txt"):
+        assert load_dataset(root / path, "test").image_path(0) == root / "VOC2007/JPEGImages/2.jpg"
+    with pytest.raises(TrompeError, match=r'no split "val" .*choose from test, trainval'):
+        load_dataset(root, "val")
+
+
+def test_labelimg_with_a_stale_filename_and_no_size(write, voc):
+    xml = voc("cat", filename="old.jpg", size=(0, 0))
+    root = write({"new.xml": xml, "new.PNG": (80, 60), "old.jpg": (9, 9), "._new.xml": "junk"})
+    dataset = load_dataset(root)
+    assert (dataset.image_path(0), dataset.sizes.tolist()) == (root / "new.PNG", [[80, 60]])
+
+
+def test_roboflow_folders_are_splits(write, voc):
+    root = write(
+        {"train/a.rf.1.xml": voc("cat"), "valid/b.rf.2.xml": voc("dog"), "valid/b.rf.2.jpg": (9, 9)}
+    )
+    assert load_dataset(root).scene(0).labels == ["cat"]
+    assert load_dataset(root, "valid").image_path(0) == root / "valid/b.rf.2.jpg"
+
+
+def test_a_listed_image_must_exist_except_in_cvat_exports(write, voc):
+    root = write({"Annotations/day/a b.xml": voc("cat"), "ImageSets/Main/x.txt": "day/a b\nc\n"})
+    with pytest.raises(TrompeError, match='line 2: "c" has no file'):
+        load_dataset(root)
+    assert load_dataset(write({"labelmap.txt": "cat:::"})).image_names == ("day/a b",)
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"),
+    [
+        ('<!DOCTYPE a [<!ENTITY x "y">]><annotation>&x;</annotation>', "entities"),
+        ("<annotation><object>", "a.xml: ParseError"),
+        ("<annotations><image/></annotations>", "export as VOC or COCO"),
+        ("<annotation/>", "no <size>"),
+    ],
+)
+def test_faults_are_named(write, xml, message):
+    with pytest.raises(TrompeError, match=message):
+        load_dataset(write({"a.xml": xml}) / "a.xml")
