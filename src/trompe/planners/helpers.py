@@ -1,6 +1,8 @@
 """Rules about helpers that several planners share."""
 
-from trompe.boxes import iou
+import numpy as np
+
+from trompe.boxes import Floats, Ints, iou
 from trompe.context import Context
 from trompe.plan import MATCH_IOU, Plan
 from trompe.planners.start import barred_labels
@@ -30,6 +32,17 @@ def target_companions(plan: Plan, context: Context) -> list[str]:
     barred = barred_labels(plan)
     companions = context.cooccurrence.companions(plan.request.targets)
     return [label for label in companions if label not in barred]
+
+
+def preference_order(
+    gains: Floats, sources: list[str], labels: list[str], context: Context
+) -> Ints:
+    """[helpers, labels], by falling gain. `labels` are in name order.
+
+    A tie goes to the label seen more often with the helper's own, and then to the first by name.
+    """
+    block = np.ix_(context.labels.positions(sources), context.labels.positions(labels))
+    return np.lexsort((-context.cooccurrence.counts[block], -gains), axis=1)
 
 
 def without_spare_targets(plan: Plan, context: Context) -> Plan:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
-from trompe.context import Context
+from trompe.context import Context, Pspm
 from trompe.errors import TrompeError, explained
 from trompe.labels import label_key
 from trompe.limits import MAX_PLANNED_OBJECTS
@@ -27,6 +28,10 @@ PLANNERS = {
     "agnostic": "trompe.planners.baselines:plan_agnostic",
     "same": "trompe.planners.baselines:plan_same",
     "zqa": "trompe.planners.zqa:plan_zqa",
+    "zqa-pspm": "trompe.planners.zqa_pspm:plan_zqa_pspm",
+    "few-query": "trompe.planners.few_query:plan_few_query",
+    "glow": "trompe.planners.glow:plan_glow",
+    "joint": "trompe.planners.joint:plan_joint",
 }
 
 
@@ -47,7 +52,7 @@ def make_plan(
     context: Context,
     planner: Component,
     rng: Generator,
-    pspm: Any = None,
+    pspm: Pspm | None = None,
 ) -> Plan:
     """The planner's plan for a resolved request, with its measures."""
     if request.kind == "hide":
@@ -78,10 +83,18 @@ def _checked(plan: object, start: Plan, context: Context) -> Plan:
         )
         for item in plan.objects
     )
-    plan = Plan.from_dict(json.loads(json.dumps(replace(plan, objects=objects).to_dict())))
+    # Through JSON and back, so that a plan that cannot be stored fails now and not later.
+    stored = json.dumps(replace(plan, objects=objects).to_dict(), default=_plain)
+    plan = Plan.from_dict(json.loads(stored))
     if _demands(plan) != _demands(start):
         raise TrompeError(f'its victim objects do not meet the request "{start.request}"; {advice}')
     return without_spare_targets(plan, context)
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TrompeError(f"its plan holds a {type(value).__name__}, which JSON cannot store")
 
 
 def _demands(plan: Plan) -> Counter[tuple[str, Any]]:

@@ -1,0 +1,7 @@
+from trompe.planners import load_planner, make_plan, resolve_request
+from trompe.seeds import generator
+
+
+def planned(planner, scene, request, context, seed=0, pspm=None):
+    request = resolve_request(scene, request, context, generator(seed, "request"))
+    return make_plan(scene, request, context, load_planner(planner), generator(seed), pspm)
