@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from context.made_up import ANIMALS, context_of, random_scene, row_of, zoo, zoo_scenes
+from scipy.optimize import linear_sum_assignment
+
+from trompe.boxes import iou
+from trompe.context import load_context
+from trompe.defences.layout import check_layout, layout_recall, placement_score
+from trompe.errors import TrompeError
+from trompe.scene import Scene
+
+
+def plain_recall(scene):
+    best = 0
+    for reference in zoo_scenes():
+        same = np.equal.outer(scene.labels, np.array(reference.labels, dtype=str))
+        allowed = same & (iou(scene.boxes, reference.boxes) > 0.5)
+        best = max(best, allowed[linear_sum_assignment(allowed, maximize=True)].sum())
+    return best / len(scene.objects)
+
+
+def test_layout_recall_equals_a_plain_loop():
+    rng, recalls = np.random.default_rng(0), set()
+    for reference in zoo_scenes()[130:180]:
+        moved = [
+            replace(found, box=np.add(found.box, np.tile(rng.normal(0, 15, 2), 2)))
+            for found in reference.objects * rng.integers(1, 3)
+        ]
+        scene = Scene(640, 480, [*moved, *random_scene(rng, ANIMALS, rng.integers(1, 4)).objects])
+        assert layout_recall(scene, zoo()) == plain_recall(scene)
+        recalls.add(layout_recall(scene, zoo()))
+    assert len(recalls) > 10
+
+
+def test_more_than_half_must_match():
+    context = context_of(row_of("ant", "bee", "cow", "dog"))
+    passed = check_layout(row_of("Ant", "bee", "cow", "fox"), context)
+    assert (passed.flagged, passed.score) == (
+        False,
+        0.25,
+    ) and "0.jpg, matches 3 of 4" in passed.reason
+    assert check_layout(row_of("ant", "bee", "fox", "fox"), context).flagged
+    assert check_layout(row_of("fox"), context).score == 1
+    assert not check_layout(row_of(), context).flagged
+
+
+def test_one_box_stands_for_one_object():
+    scene = row_of("ant")
+    assert layout_recall(replace(scene, objects=scene.objects * 4), context_of(scene)) == 0.25
+
+
+def test_placement_is_the_mean_density_of_the_targets_boxes():
+    scene, coco = row_of("sofa", "cat", "couch"), load_context()
+    expected = coco.placement.density("couch", scene.centres[[0, 2]]).mean()
+    assert placement_score(scene, "couch", coco) == pytest.approx(expected)
+    assert placement_score(scene, ["dog"], coco) is None
+
+
+def test_missing_layouts_and_unknown_labels_are_explained():
+    with pytest.raises(TrompeError, match="trompe context build"):
+        check_layout(row_of("cat"), load_context())
+    with pytest.raises(TrompeError, match='no label "cat"'):
+        check_layout(row_of("cat"), zoo())
