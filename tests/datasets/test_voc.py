@@ -68,3 +68,10 @@ def test_a_listed_image_must_exist_except_in_cvat_exports(write, voc):
 def test_faults_are_named(write, xml, message):
     with pytest.raises(TrompeError, match=message):
         load_dataset(write({"a.xml": xml}) / "a.xml")
+
+
+def test_files_that_name_one_photograph_are_both_kept(write, voc):
+    files = {f"{label}.xml": voc(label, filename="old.jpg") for label in ("cat", "dog")}
+    root = write(files | {"old.jpg": (100, 50)})
+    dataset = load_dataset(root)
+    assert (len(dataset), dataset.position_of(root / "old.jpg")) == (2, None)

@@ -32,6 +32,10 @@ class Entry(NamedTuple):
     folders: Folders
     image_id: int | None = None
 
+    @property
+    def identity(self) -> tuple[str, Folders, int | None]:
+        return self.name, self.folders, self.image_id
+
 
 class Split(NamedTuple):
     entries: list[Entry]
@@ -48,12 +52,14 @@ class Source:
 
 
 def joined(splits: Iterable[Split]) -> Split:
-    entries: dict[tuple[str, Folders, int | None], Entry] = {}
+    """An image that several splits hold counts once."""
+    entries: list[Entry] = []
     declared: list[str] = []
     for split in splits:
-        entries |= {(entry.name, entry.folders, entry.image_id): entry for entry in split.entries}
+        seen = {entry.identity for entry in entries}
+        entries += [entry for entry in split.entries if entry.identity not in seen]
         declared += split.declared
-    return Split(list(entries.values()), declared)
+    return Split(entries, declared)
 
 
 def assemble(entries: list[Entry], labels: Labels, path: Path) -> Dataset:
