@@ -9,7 +9,7 @@ from trompe.context import load_context
 from trompe.context.words import read_vectors
 from trompe.errors import TrompeError
 
-GLOVE = "Cat 9 9\ncat 1 0\nstop_sign 0 1\nhot 2 0\ndog 0 4\n7 3 3\n"
+GLOVE = "Cat 9 9\ncat 1 0\nstop_sign 0 1\nhot 2 0\ndog 0 4\n7 3 3\n\u00a0 5 5\n"
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ def _entries(path: Path) -> Iterator[tuple[int, str, list[str]]]:
     size = 0
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
         for number, line in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), ""), start=1):
-            fields = line.split()
+            # Not split(): published files have "words" that are a no-break space.
+            fields = list(filter(None, line.rstrip("\n").replace("\t", " ").split(" ")))
             if "\0" in line:
                 raise TrompeError("it is binary, or not UTF-8; save the vectors as UTF-8 text")
             if not fields or (fields[0] == "#" and not _is_number(fields[-1])):
@@ -86,9 +87,8 @@ def _entries(path: Path) -> Iterator[tuple[int, str, list[str]]]:
                 continue
             size = size or len(list(takewhile(_is_number, reversed(fields[1:]))))
             words = fields[:-size]
-            if not 0 < len(words) <= _LONGEST_LABEL or (
-                len(words) > 1 and "." in words[-1] and _is_number(words[-1])
-            ):
+            spare_value = len(words) > 1 and "." in words[-1] and _is_number(words[-1])
+            if spare_value or not 0 < len(words) <= _LONGEST_LABEL:
                 raise TrompeError(
                     f"line {number} is not a word and then {size or 'its'} numbers, "
                     "with spaces between them and points for decimals"
