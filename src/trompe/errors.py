@@ -9,6 +9,10 @@ class TrompeError(Exception):
     """Bad input. The message is one line that says what is wrong and what to do."""
 
 
+class Unattackable(TrompeError):
+    """A sound request that this image gives nothing to work on, as when nothing is detected."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The tail of a message about an unknown word: the nearest choice, or a few of them."""
     by_fold = {choice.casefold(): choice for choice in choices}

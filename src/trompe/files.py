@@ -123,3 +123,19 @@ def digest(*parts: Any) -> str:
 def portable_path(name: str) -> Path:
     """A path from inside a file, which may have been written on Windows."""
     return Path(name.strip().replace("\\", "/"))
+
+
+@contextmanager
+def exclusive(lock: Path, what: str) -> Iterator[None]:
+    """Keep a second process out. The system lets go of the lock when this one dies."""
+    from filelock import FileLock, Timeout
+
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise TrompeError(
+            f"another process is working on {what}; wait for it, or write to another place"
+        ) from None
+    with held:
+        yield

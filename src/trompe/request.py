@@ -1,6 +1,7 @@
 """What the attacker asks for, and the file that holds many such requests."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -150,3 +151,15 @@ def _rows(path: Path) -> Iterator[tuple[str, Any]]:
         with explained(f"{where} is not a JSON object on one line"):
             row = tidy_keys(json.loads(line.removesuffix(",")))
         yield where, row
+
+
+def parse_eps(given: object) -> int | Literal["min"]:
+    """A whole number of grey levels, `8/255` as papers write it, or `min`."""
+    text = str(given).strip().lower().replace(" ", "").removesuffix("/255")
+    if text == "min":
+        return "min"
+    if not re.fullmatch(r"\d{1,3}(\.0*)?", text) or float(text) > 255:
+        raise TrompeError(
+            f'ε is a whole number of grey levels from 0 to 255, or min, so not "{given}"'
+        )
+    return int(float(text))

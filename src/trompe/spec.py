@@ -71,6 +71,12 @@ class Component:
     def accepts(self, keyword: str) -> bool:
         return keyword in inspect.signature(self.function).parameters
 
+    @property
+    def option_names(self) -> list[str]:
+        parameters = inspect.signature(self.function).parameters.values()
+        settable = (p for p in parameters if p.kind is p.KEYWORD_ONLY or p.default is not p.empty)
+        return [p.name for p in settable if p.name not in ("pspm", "extra_loss", "on_step")]
+
     def describe(self) -> dict[str, Any]:
         source = {"source_hash": self.source_hash} if self.source_hash else {}
         return {"name": self.name, **self.options, **source}
@@ -135,7 +141,9 @@ def load_custom(name: str, base: Path = Path()) -> tuple[Any, str]:
     """The object that `python:module:name` names, and a hash of its source."""
     module_name, _, attribute = name[len(CUSTOM) :].rpartition(":")
     if not module_name or not attribute:
-        raise TrompeError(f'"{name}" is incomplete; write python:module:name or python:file.py:name')
+        raise TrompeError(
+            f'"{name}" is incomplete; write python:module:name or python:file.py:name'
+        )
     with explained(f"cannot load {name}"):
         if module_name.lower().endswith(".py"):
             module = _run_file((base / Path(module_name).expanduser()).resolve())

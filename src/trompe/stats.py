@@ -1,8 +1,9 @@
 """Intervals for the rates that reports give."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 Z_95 = 1.959964
 
@@ -32,6 +33,10 @@ class Rate:
         spread = math.sqrt(self.value * (1 - self.value) * weight + weight**2 / 4) / (1 + weight)
         return max(centre - spread, 0.0), min(centre + spread, 1.0)
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Rate":
+        return cls(round((stored["rate"] or 0) * stored["n"]), stored["n"])
+
     def to_dict(self) -> dict[str, float | None]:
         low, high = self.interval
         return {"rate": self.value if self.n else None, "low": low, "high": high, "n": self.n}
@@ -45,12 +50,20 @@ class Rate:
 
 @dataclass(frozen=True)
 class Difference:
-    """A mean of paired differences with its 95% interval."""
+    """A mean, most often of paired differences, with its 95% interval."""
 
     value: float
     low: float
     high: float
     n: int
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {
+            "value": self.value if self.n else None,
+            "low": self.low,
+            "high": self.high,
+            "n": self.n,
+        }
 
     @property
     def is_clear(self) -> bool:
@@ -78,3 +91,14 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> Differ
     mean = sum(differences) / len(differences)
     low, high = min(centre - spread, mean), max(centre + spread, mean)
     return Difference(mean, max(low, -1.0), min(high, 1.0), len(differences))
+
+
+def mean_with_interval(values: Sequence[float], lowest: float, highest: float) -> Difference:
+    """Student's 95% interval, for values that lie between `lowest` and `highest`."""
+    from scipy.stats import sem, t
+
+    if len(values) < 2:
+        return Difference(values[0] if values else math.nan, lowest, highest, len(values))
+    mean = math.fsum(values) / len(values)
+    spread = float(t.ppf(0.975, len(values) - 1) * sem(values))
+    return Difference(mean, max(mean - spread, lowest), min(mean + spread, highest), len(values))

@@ -1,6 +1,8 @@
 """A whole PSPM from few attacks, by a model that shares evidence between pairs of labels.
 
-logit P(a → b) = base + source[a] + target[b] + same·[a = b] + β·(distance, log area, score)
+logit P(a → b) = base + source[a] + target[b] + same·[a = b] + β·(distance, log area, score, log company)
+
+Objects that are attacked together get in each other's way. The table is for an object on its own.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +16,9 @@ from trompe.context.pspm import Pspm
 from trompe.errors import TrompeError
 from trompe.labels import Labels
 
-# Standard deviations of the priors: of base, same, distance, log area and score; and those tried
-# for the source and target terms.
-_SHARED_SPREADS = (3.0, 3.0, 1.0, 1.0, 1.0)
+# Standard deviations of the priors: of base, same, distance, log area, score and company; and those
+# tried for the source and target terms.
+_SHARED_SPREADS = (3.0, 3.0, 1.0, 1.0, 1.0, 1.0)
 _LABEL_SPREADS = (0.3, 0.6, 1.2)
 _TRAITS = slice(3, 5)  # log area and score, among the shared terms
 _TYPICAL_OBJECTS = 2  # a label's mean area and score start from this many average objects
@@ -28,6 +30,7 @@ class Attempt(NamedTuple):
     succeeded: bool
     area: float  # the box's share of the image
     score: float  # on the clean image
+    company: int = 1  # how many objects the attack had targets for
 
 
 class _Posterior(NamedTuple):
@@ -40,7 +43,7 @@ class _Posterior(NamedTuple):
 
 def fit_pspm(
     labels: Sequence[str],
-    attempts: Iterable[tuple[str, str, bool, float, float]],
+    attempts: Iterable[Attempt],
     distances: Floats | None,
     measured_for: Mapping[str, Any],
     images: Iterable[str],
@@ -59,9 +62,10 @@ def fit_pspm(
     if distances is not None and size > 1:
         gaps[apart] = _standardised(distances[apart])
 
-    design = _design(sources, targets, traits, gaps)
+    company = np.log([row.company for row in rows])
+    design = _design(sources, targets, np.c_[traits, company], gaps)
     fits = (
-        _fit(design, outcomes, np.repeat([*_SHARED_SPREADS, *spreads], [1] * 5 + [size] * 2))
+        _fit(design, outcomes, np.repeat([*_SHARED_SPREADS, *spreads], [1] * 6 + [size] * 2))
         for spreads in product(_LABEL_SPREADS, repeat=2)
     )
     best = max(fits, key=lambda fit: fit.log_evidence)
@@ -74,7 +78,7 @@ def fit_pspm(
     chances, uncertainty = np.empty((2, size, size))
     for source in range(size):
         everywhere = np.full(size, source)
-        row = _design(everywhere, np.arange(size), typical[everywhere], gaps)
+        row = _design(everywhere, np.arange(size), np.c_[typical[everywhere], np.zeros(size)], gaps)
         variance = row.multiply(row @ covariance).sum(axis=1)
         # MacKay's mean of a sigmoid under a Gaussian: over the weights, and over the objects.
         flattening = np.sqrt(1 + np.pi * (variance + between_objects) / 8)

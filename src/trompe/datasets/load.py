@@ -17,13 +17,14 @@ from trompe.files import PathLike
 from trompe.labels import Labels, label_key
 from trompe.limits import MAX_LABELS
 
+EVERY_SPLIT = "*"
 _HELD_OUT_EVERY = 5
 
 
 def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
     """The split named; with none, the training split where there is one, else everything."""
     reader = _Reader(Path(path))
-    name = reader.chosen(split)
+    name = None if split == EVERY_SPLIT and reader.splits else reader.chosen(split)
     content = reader.splits[name]() if name else reader.everything()
     return reader.dataset(content.entries, reader.labels(content), name)
 

@@ -25,7 +25,10 @@ _NAME_KEYS = ("category_name", "class_name", "label", "category", "name")
 
 
 def load_scenes(
-    path: PathLike, annotations: PathLike | None = None, threshold: float | None = None
+    path: PathLike,
+    annotations: PathLike | None = None,
+    threshold: float | None = None,
+    needs_size: bool = False,
 ) -> list[tuple[str, Scene]]:
     """Named scenes, with the objects that score over `threshold` (for results, 0.5 by default)."""
     path = Path(path)
@@ -43,6 +46,11 @@ def load_scenes(
         raise TrompeError(f'{path} has no detections like {{"image_id": 1, "bbox": ...}}')
     if annotations is not None:
         tables = read_tables(read_without_masks(Path(annotations)), Path(annotations), ())
+    if tables is None and needs_size:
+        raise TrompeError(
+            f"{path} does not give its images' sizes, which placement needs; "
+            "give the dataset's COCO file with --annotations"
+        )
     categories, images = tables or (_assumed_categories(document, path), None)
     cut = RESULTS_THRESHOLD if threshold is None else threshold
     results = _Results(path, categories, images, str(annotations or path))

@@ -1,6 +1,7 @@
-"""What every defence answers."""
+"""What defences answer."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -9,5 +10,14 @@ class Finding:
 
     flagged: bool
     score: float
+    reason: str
+    object: int | None = None
+
+
+class Signal(NamedTuple):
+    """One measurement of a defence that leaves the decision to a calibration."""
+
+    name: str
+    value: float
     reason: str
     object: int | None = None

@@ -62,7 +62,9 @@ def adapt(
         from trompe.detectors.transformers import TransformersDetector
 
         if processor is None:
-            raise TrompeError("a transformers model needs its image processor: wrap(model, processor)")
+            raise TrompeError(
+                "a transformers model needs its image processor: wrap(model, processor)"
+            )
         return TransformersDetector(name, model, processor, hardware, labels)
     if "ultralytics" in libraries and hasattr(model, "predictor"):
         from trompe.detectors.ultralytics import UltralyticsDetector
@@ -81,7 +83,9 @@ class CustomDetector(Detector):
     def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
         classes = labels or list(getattr(model, "labels", ()))
         if not classes:
-            raise TrompeError(f"{name} has no `labels`; give it a list of names, or use labels=FILE")
+            raise TrompeError(
+                f"{name} has no `labels`; give it a list of names, or use labels=FILE"
+            )
         self.hardware = Hardware(hardware.device)
         self.model: Any = _private(model, hardware.device)
         parts = [self.model, *getattr(self.model, "__dict__", {}).values()]
@@ -104,7 +108,9 @@ class CustomDetector(Detector):
             found = found.boxes, found.labels, [item.score for item in found.objects]
         if not isinstance(found, tuple | list) or len(found) != 3:
             raise TrompeError("detect(image) must return a Scene, or (boxes, labels, scores)")
-        boxes, labels, scores = (part.tolist() if isinstance(part, Tensor) else part for part in found)
+        boxes, labels, scores = (
+            part.tolist() if isinstance(part, Tensor) else part for part in found
+        )
         classes = [self.classes.position(c) if isinstance(c, str) else int(c) for c in labels]
         if not all(0 <= position < len(self.classes) for position in classes):
             raise TrompeError(f"it gave a class outside 0 to {len(self.classes) - 1}")

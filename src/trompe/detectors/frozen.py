@@ -35,12 +35,16 @@ class FrozenConv(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return _Convolution.apply(features, self)
 
-    def convolve(self, features: Tensor, weight: Tensor, bias: Tensor | None, padding: Any) -> Tensor:
+    def convolve(
+        self, features: Tensor, weight: Tensor, bias: Tensor | None, padding: Any
+    ) -> Tensor:
         if features.is_cpu and _has_onednn(weight.dtype):
             return torch.mkldnn_convolution(
                 features, weight, bias, padding, self.stride, self.dilation, self.groups
             )
-        return torch.conv2d(features, weight, bias, self.stride, padding, self.dilation, self.groups)
+        return torch.conv2d(
+            features, weight, bias, self.stride, padding, self.dilation, self.groups
+        )
 
 
 class FrozenLinear(nn.Module):
@@ -74,13 +78,19 @@ class _Convolution(torch.autograd.Function):
         gradient = _channels_last(gradient)
         if layer.can_mirror:
             return layer.convolve(gradient, layer.mirrored, None, layer.mirrored_padding), None
+        if layer.groups > 1 and gradient.is_cpu:  # oneDNN has no quick bfloat16 kernel for these
+            gradient = gradient.float()
+        weight = layer.weight.to(gradient.dtype)
         shaped = torch.empty(
-            ctx.shape, dtype=gradient.dtype, device=gradient.device, memory_format=torch.channels_last
+            ctx.shape,
+            dtype=gradient.dtype,
+            device=gradient.device,
+            memory_format=torch.channels_last,
         )
         geometry = layer.stride, layer.padding, layer.dilation, False, (0, 0), layer.groups
         wanted = (True, False, False)
         backward = torch.ops.aten.convolution_backward
-        return backward(gradient, shaped, layer.weight, None, *geometry, wanted)[0], None
+        return backward(gradient, shaped, weight, None, *geometry, wanted)[0], None
 
 
 def _channels_last(tensor: Tensor) -> Tensor:

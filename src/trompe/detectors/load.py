@@ -46,7 +46,9 @@ def load_detector(
     if not isinstance(given, str):
         return wrap(given, device=device, **options)
     spec = Spec.parse(given).with_options(**options)
-    shared = {k: v for k, v in spec.options.items() if tidy_key(k) in _CommonOptions.__annotations__}
+    shared = {
+        k: v for k, v in spec.options.items() if tidy_key(k) in _CommonOptions.__annotations__
+    }
     own = {key: value for key, value in spec.options.items() if key not in shared}
     common = validated(_CommonOptions, {tidy_key(k): v for k, v in shared.items()}, spec.name)
     family, _, source = spec.name.partition(":")
@@ -69,7 +71,9 @@ def load_detector(
         for key in own.keys() - (known := set(loader.__kwdefaults__ or ())):
             hint = suggestion(key, [*known, *_CommonOptions.__annotations__])
             raise TrompeError(f'{spec.name} has no option "{key}"{hint}')
-        detector = loader(source.strip(), base, hardware, labels, **checked_options(loader, own, spec.name))
+        detector = loader(
+            source.strip(), base, hardware, labels, **checked_options(loader, own, spec.name)
+        )
     detector.name = given.strip()
     return _finished(detector, common, base)
 
@@ -90,7 +94,9 @@ def wrap(
 
     name = name or type(model).__name__
     for key in options.keys() - _CommonOptions.__annotations__.keys():
-        raise TrompeError(f'wrap has no option "{key}"{suggestion(key, _CommonOptions.__annotations__)}')
+        raise TrompeError(
+            f'wrap has no option "{key}"{suggestion(key, _CommonOptions.__annotations__)}'
+        )
     common = validated(_CommonOptions, options, name)
     hardware = Hardware.choose(device, common.precision)
     detector = adapt(model, processor, name, hardware, None if labels is None else list(labels))

@@ -69,18 +69,34 @@ class Surrogate:
 
     def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
         """For each image, in its own pixels. Canvases of one size go through together."""
-        frames = [self.network.frame(*image.shape[1:]) for image in images]
+        seen = [self._filtered(image) for image in images]
+        frames = [self.network.frame(*image.shape[1:]) for image in seen]
         found: dict[int, Candidates] = {}
         for canvas in dict.fromkeys(frame.canvas for frame in frames):
             group = [index for index, frame in enumerate(frames) if frame.canvas == canvas]
-            canvases = torch.cat([self.canvas(images[index], frames[index]) for index in group])
+            canvases = torch.cat([self.canvas(seen[index], frames[index]) for index in group])
             for index, candidates in zip(group, self.network(canvases), strict=True):
                 height, width = images[index].shape[1:]
                 new = candidates.boxes.new_tensor
                 boxes = (candidates.boxes - new(frames[index].offset)) / new(frames[index].scale)
-                boxes = boxes.clamp(new(0), new([width, height, width, height]))
+                boxes = boxes * new(
+                    [width / seen[index].shape[2], height / seen[index].shape[1]] * 2
+                )
+                # A box that sticks out must still feel a pull, so the clipping has no gradient.
+                boxes = boxes + (boxes.clamp(new(0), new([width, height] * 2)) - boxes).detach()
                 found[index] = replace(candidates, boxes=boxes)
         return [found[index] for index in range(len(images))]
+
+    def _filtered(self, image: Tensor) -> Tensor:
+        """Filters such as JPEG give their true output, and the gradient of a plain resize."""
+        for apply in self.detector.filters:
+            exact = as_tensor(apply(as_image(image)), image.device)
+            if exact.shape != image.shape:
+                image = functional.interpolate(
+                    image[None], exact.shape[1:], mode="bilinear", antialias=True
+                )[0]
+            image = image + (exact - image).detach()
+        return image
 
     def canvas(self, image: Tensor, frame: Frame) -> Tensor:
         """A differentiable copy of the detector's resizing and padding, [1,3,H,W]."""

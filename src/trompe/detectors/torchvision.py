@@ -27,7 +27,12 @@ _COCO_CLASSES = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categori
 
 
 def load(
-    source: str, base: Path, hardware: Hardware, labels: list[str] | None, *, weights: str | None = None
+    source: str,
+    base: Path,
+    hardware: Hardware,
+    labels: list[str] | None,
+    *,
+    weights: str | None = None,
 ) -> Detector:
     known = [name for name in models.list_models(detection) if not name.startswith("keypoint")]
     if source.lower() not in known:
@@ -96,7 +101,9 @@ class TorchvisionDetector(Detector):
     def predict(self, image: Image, threshold: float) -> Predictions:
         (found,) = self.model([as_tensor(image, self.hardware.device) / 255])
         kept = found["scores"] > threshold
-        return Predictions(*(found[key][kept].cpu().numpy() for key in ("boxes", "scores", "labels")))
+        return Predictions(
+            *(found[key][kept].cpu().numpy() for key in ("boxes", "scores", "labels"))
+        )
 
     def build_network(self) -> Network:
         return _Network(self.model, self.hardware)
@@ -110,7 +117,9 @@ class _Network(Network):
         noise = torch.rand(2, 3, 320, 320, generator=torch.Generator().manual_seed(0))
 
         def probe(copy: Any) -> Tensor:
-            return torch.cat([level.flatten() for level in _levels(copy, noise.to(hardware.device))])
+            return torch.cat(
+                [level.flatten() for level in _levels(copy, noise.to(hardware.device))]
+            )
 
         self.model: Any = with_norms_folded(model, probe)
         # The heads stay in float32: boxes in bfloat16 would be pixels off.
@@ -168,7 +177,8 @@ class _Network(Network):
         boxes = heads.box_coder.decode(offsets, proposals)[range(len(logits)), logits.argmax(1)]
         counts = [len(boxes_of_image) for boxes_of_image in proposals]
         return [
-            Candidates(*pair) for pair in zip(boxes.split(counts), logits.split(counts), strict=True)
+            Candidates(*pair)
+            for pair in zip(boxes.split(counts), logits.split(counts), strict=True)
         ]
 
     def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:

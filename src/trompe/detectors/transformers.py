@@ -23,7 +23,12 @@ from trompe.images import Image
 
 
 def load(
-    source: str, base: Path, hardware: Hardware, labels: list[str] | None, *, size: int | None = None
+    source: str,
+    base: Path,
+    hardware: Hardware,
+    labels: list[str] | None,
+    *,
+    size: int | None = None,
 ) -> Detector:
     """`size` replaces the shorter side, or both sides, to which the processor resizes."""
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
@@ -56,7 +61,11 @@ class TransformersDetector(Detector):
     def probe(self, model: Any) -> Tensor:
         """The logits for a small picture of noise, or of the only size that the model takes."""
         noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), dtype=np.uint8)
-        resize = not dict(self.processor.size).get("shortest_edge") or hasattr(model.config, "anchor_image_size") or getattr(model.config, "two_stage", False)
+        resize = (
+            not dict(self.processor.size).get("shortest_edge")
+            or hasattr(model.config, "anchor_image_size")
+            or getattr(model.config, "two_stage", False)
+        )
         return model(**self.inputs(noise, do_resize=resize)).logits
 
     def inputs(self, image: Image, **options: Any) -> Any:

@@ -37,7 +37,12 @@ def import_ultralytics() -> Any:
 
 
 def load(
-    source: str, base: Path, hardware: Hardware, labels: list[str] | None, *, size: int | None = None
+    source: str,
+    base: Path,
+    hardware: Hardware,
+    labels: list[str] | None,
+    *,
+    size: int | None = None,
 ) -> Detector:
     path = base / Path(source).expanduser()
     require_file(path)  # Ultralytics would download a file that is missing
@@ -61,7 +66,9 @@ class UltralyticsDetector(Detector):
         if model.task not in ("detect", "segment", "pose"):
             raise TrompeError(f'{name} is a model for "{model.task}", which gives no plain boxes')
         self.model, self.hardware = copy.deepcopy(model), hardware
-        self.options = {"device": hardware.device, "verbose": False} | ({"imgsz": size} if size else {})
+        self.options = {"device": hardware.device, "verbose": False} | (
+            {"imgsz": size} if size else {}
+        )
         own = names_in_order(dict(model.names))
         identity = {"weights": weights_digest(model.model), "size": size}
         super().__init__(name, checked_classes(labels or own, len(own), name), 0.3, identity)
@@ -89,7 +96,9 @@ class _Network(Network):
         self.model: Any = private_copy(predictor.model.model, hardware.device)
         head = self.model.model[-1]
         if not isinstance(head, import_ultralytics().nn.modules.Detect):
-            raise TrompeError(f"its head is a {type(head).__name__}, and only YOLO heads give gradients")
+            raise TrompeError(
+                f"its head is a {type(head).__name__}, and only YOLO heads give gradients"
+            )
         self.end_to_end = bool(head.end2end)
         head.postprocess = lambda everything: everything.transpose(1, 2)  # not just the top 300
         head.shape = None  # its cached grid was made in inference mode

@@ -26,14 +26,22 @@ def read_labels(path: Path) -> list[str]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         text = read_text(path)
         with explained(f"cannot read {path}"):
-            table = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, yaml.BaseLoader)
+            table = (
+                json.loads(text)
+                if path.suffix.lower() == ".json"
+                else yaml.load(text, yaml.BaseLoader)
+            )
             return names_in_order(table.get("names", table) if isinstance(table, dict) else table)
     lines = [line for _, line in read_lines(path)]
     if len(lines) == 1:
         lines = re.split(r"[,;\t]", lines[0].rstrip(",;\t"))
     numbered = [re.fullmatch(r"(\d+)\s*[\s:,;]\s*(.+)", line) for line in lines]
     table = {int(found[1]): found[2] for found in numbered if found}
-    if len(table) == len(lines) > 1 and max(table) - min(table) == len(table) - 1 and min(table) <= 1:
+    if (
+        len(table) == len(lines) > 1
+        and max(table) - min(table) == len(table) - 1
+        and min(table) <= 1
+    ):
         lines = names_in_order(table)
     return [line.strip().rstrip(",;").strip("\"'") for line in lines]
 

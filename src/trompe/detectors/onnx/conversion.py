@@ -53,7 +53,9 @@ def _fuse_silu(model: fx.GraphModule) -> None:
             for value, gate in (node.args, node.args[::-1]):
                 if isinstance(_layer(model, gate), nn.Sigmoid) and gate.args[0] is value:
                     with model.graph.inserting_after(node):
-                        node.replace_all_uses_with(model.graph.call_function(functional.silu, (value,)))
+                        node.replace_all_uses_with(
+                            model.graph.call_function(functional.silu, (value,))
+                        )
     model.graph.eliminate_dead_code()
     model.recompile()
 

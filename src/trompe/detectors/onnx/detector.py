@@ -72,13 +72,19 @@ class OnnxDetector(Detector):
         foreign = session.from_ultralytics and family.name in (YOLOX.name, NANODET.name)
         if self.gives_detections and not foreign:
             return None
-        if not foreign and family.name != YOLO26.name and (found := _tried(family, outputs, self.canvas)):
+        if (
+            not foreign
+            and family.name != YOLO26.name
+            and (found := _tried(family, outputs, self.canvas))
+        ):
             return found.chances.shape[2]
         fitting = [other.name for other in FAMILIES if _tried(other, outputs, self.canvas)]
         fitting += [YOLO26.name] * self.gives_detections
         shapes = ", ".join(str(list(output.shape)) for output in outputs)
         hint = f"try {fitting[0]}:{session.path.name}" if fitting else "use python: for other heads"
-        raise TrompeError(f"{session.path} is not a {family.name} export: it gives {shapes}; {hint}")
+        raise TrompeError(
+            f"{session.path} is not a {family.name} export: it gives {shapes}; {hint}"
+        )
 
     def frame(self, height: int, width: int) -> Frame:
         if self._stretches:
@@ -92,7 +98,9 @@ class OnnxDetector(Detector):
         left, right, top, bottom = frame.padding
         picture = cv2.resize(image, frame.size[::-1], interpolation=cv2.INTER_LINEAR)
         fill = (self.family.fill,) * 3
-        picture = cv2.copyMakeBorder(picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill)
+        picture = cv2.copyMakeBorder(
+            picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill
+        )
         canvas = torch.from_numpy(picture).permute(2, 0, 1)[None].contiguous().float()
         outputs = self.session(self.family.normalised(canvas))
         if self.gives_detections:
@@ -101,7 +109,9 @@ class OnnxDetector(Detector):
             rows = rows[rows[:, 4] > threshold]
             boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
         else:
-            boxes, scores, classes = self._suppressed(self.family.decode(outputs, frame.canvas), threshold)
+            boxes, scores, classes = self._suppressed(
+                self.family.decode(outputs, frame.canvas), threshold
+            )
         boxes_in_image = frame.to_image(boxes.numpy().astype(np.float64))
         return Predictions(boxes_in_image, scores.numpy(), classes.numpy())
 
@@ -148,7 +158,11 @@ def _tried(family: Family, outputs: Sequence[Tensor], canvas: Size) -> Decoded |
 
 def _as_detections(outputs: Sequence[Tensor]) -> Tensor | None:
     """Rows of (x1, y1, x2, y2, score, class), from a file that picks its own detections."""
-    if len(outputs) == 2 and outputs[0].shape[2:] == (5,) and outputs[1].shape == outputs[0].shape[:2]:
+    if (
+        len(outputs) == 2
+        and outputs[0].shape[2:] == (5,)
+        and outputs[1].shape == outputs[0].shape[:2]
+    ):
         return torch.cat([outputs[0][0], outputs[1][0, :, None]], 1)  # as MMDeploy writes them
     if len(outputs) == 1 and outputs[0].shape[2:] == (6,):
         rows = outputs[0][0]

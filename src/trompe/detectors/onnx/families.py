@@ -30,7 +30,9 @@ class Family:
     def normalised(self, canvases: Tensor) -> Tensor:
         """RGB from 0 to 255, [B,3,H,W] → the network's input."""
         pixels = canvases.flip(1) if self.bgr else canvases
-        mean, std = (torch.tensor(v, device=pixels.device)[:, None, None] for v in (self.mean, self.std))
+        mean, std = (
+            torch.tensor(v, device=pixels.device)[:, None, None] for v in (self.mean, self.std)
+        )
         return (pixels - mean) / std
 
 

@@ -18,7 +18,9 @@ def repaired(path: Path) -> ModelProto:
     model = onnx.load(path)
     operations = {node.op_type for node in model.graph.node}
     if any("NMS" in name or name == "NonMaxSuppression" for name in operations):
-        raise TrompeError("it has NMS inside; export it without (in Ultralytics, leave out nms=True)")
+        raise TrompeError(
+            "it has NMS inside; export it without (in Ultralytics, leave out nms=True)"
+        )
     if any("Quantize" in name or name.startswith("QLinear") for name in operations):
         raise TrompeError("it is quantised, so it has no gradient; export it in float32 or float16")
     _widen_to_float32(model.graph)

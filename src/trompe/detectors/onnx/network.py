@@ -61,7 +61,9 @@ class OnnxNetwork(Network):
             filled = group if len(group) == batch else group[torch.arange(batch) % len(group)]
             with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
                 outputs = [output.float() for output in self._outputs(filled)]
-            boxes, chances, objectness = self.family.decode(outputs, (pixels.shape[2], pixels.shape[3]))
+            boxes, chances, objectness = self.family.decode(
+                outputs, (pixels.shape[2], pixels.shape[3])
+            )
             found += [
                 ProbabilityCandidates(
                     boxes[index],

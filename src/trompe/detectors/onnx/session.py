@@ -30,14 +30,22 @@ class Session:
         require_file(path)
         self.path = path
         providers: list[object] = ["CPUExecutionProvider"]
-        if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        if (
+            device.type == "cuda"
+            and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        ):
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index}))
         with explained(f"{path} is not an ONNX model that onnxruntime can run"):
             self._session = onnxruntime.InferenceSession(path, quiet_options(), providers)
         inputs = self._session.get_inputs()
         self._input = inputs[0]
         shape = [side if isinstance(side, int) and side > 0 else None for side in self._input.shape]
-        if len(inputs) > 1 or len(shape) != 4 or shape[1] not in (3, None) or self._input.type not in _INPUT_TYPES:
+        if (
+            len(inputs) > 1
+            or len(shape) != 4
+            or shape[1] not in (3, None)
+            or self._input.type not in _INPUT_TYPES
+        ):
             found = ", ".join(f"{item.type} {item.shape}" for item in inputs)
             raise TrompeError(f"{path} takes {found}; export it with one float input, [N,3,H,W]")
         self.batch, _, self.height, self.width = shape
@@ -48,7 +56,10 @@ class Session:
         batch = pixels.expand(self.batch or 1, -1, -1, -1).numpy()
         feed = {self._input.name: np.ascontiguousarray(batch, _INPUT_TYPES[self._input.type])}
         outputs = [torch.from_numpy(output).float() for output in self._session.run(None, feed)]
-        return [output[:1] if output.ndim and len(output) == self.batch else output for output in outputs]
+        return [
+            output[:1] if output.ndim and len(output) == self.batch else output
+            for output in outputs
+        ]
 
     @property
     def names(self) -> list[str] | None:
@@ -65,4 +76,6 @@ class Session:
         weights = self.path.with_name(f"{self.path.name}.data")  # as torch.onnx.export splits them
         if not weights.is_file():
             return file_digest(self.path)
-        return hashlib.sha256((file_digest(self.path) + file_digest(weights)).encode()).hexdigest()[:16]
+        return hashlib.sha256((file_digest(self.path) + file_digest(weights)).encode()).hexdigest()[
+            :16
+        ]

@@ -1,0 +1,174 @@
+"""The functions that `import trompe` offers, and that the commands call."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from trompe.assembly import (
+    Part,
+    check_pspm,
+    default_perturber,
+    make_attacker,
+    require_unseen_layouts,
+)
+from trompe.context import Context, Pspm, load_context
+from trompe.defences.calibration import Calibration, require_enough_images
+from trompe.defences.finding import Finding
+from trompe.defences.load import fit_calibration, load_defence, unfitted
+from trompe.detectors.base import Detector
+from trompe.detectors.load import load_detector
+from trompe.files import PathLike
+from trompe.images import ImageLike, list_images, load_image
+from trompe.loops.campaign import Campaign
+from trompe.loops.evade import evading
+from trompe.loops.few_query import DEFAULT_RETRIES
+from trompe.loops.method import Method
+from trompe.request import Request, parse_eps
+from trompe.result import Result
+from trompe.scene import Scene
+from trompe.verdict import Victim
+
+Detectors = str | Detector | Sequence[str | Detector]
+
+
+def attack(
+    image: ImageLike,
+    request: Request | str,
+    surrogates: Detectors,
+    victims: Detectors = (),
+    **settings: Any,
+) -> Result:
+    """Attack one image. A string as the request is a target; `settings` are `campaign`'s."""
+    prepared = campaign(surrogates, victims, **settings)
+    asked = Request(request) if isinstance(request, str) else request
+    return prepared.run([prepared.prepare(image, asked)])[0]
+
+
+def campaign(
+    surrogates: Detectors,
+    victims: Detectors = (),
+    *,
+    planner: Part | None = None,
+    perturber: Part | None = None,
+    eps: int | str = 10,
+    steps: int | None = None,
+    context: PathLike | Context = "coco",
+    eta: float | None = None,
+    seed: int = 0,
+    pspm: PathLike | Pspm | None = None,
+    any_pspm: bool = False,
+    retries: int = DEFAULT_RETRIES,
+    defences: Sequence[Part] = (),
+    defender_context: PathLike | Context | None = None,
+    calibration: PathLike | Calibration | None = None,
+    second: str | Detector | None = None,
+    evade: Part | None = None,
+    planner_options: Mapping[str, Any] | None = None,
+    perturber_options: Mapping[str, Any] | None = None,
+    device: str | None = None,
+) -> Campaign:
+    """Load and check everything once, for any number of images. With no victims, the surrogates
+    are judged. `calibration` and `second` belong to the defence that is evaded, or else the last.
+    """
+    budget = parse_eps(eps)
+    known = load_context(context)
+    checked = known if defender_context is None else load_context(defender_context)
+    if eta is not None:
+        known, checked = known.at(eta), checked.at(eta)
+    loaded: dict[object, Detector] = {}
+    sources = _detectors(surrogates, device, loaded)
+    targets = _detectors(victims, device, loaded) or sources
+    chosen = perturber or (
+        "whitebox" if evade or budget == "min" else default_perturber(sources, targets)
+    )
+    options = {"steps": steps, **(perturber_options or {})}
+    attacker = make_attacker(sources, known, planner, chosen, seed, pspm, planner_options, options)
+    if not any_pspm:
+        check_pspm(attacker, budget)
+
+    parts: list[Part | None] = [
+        *(part for part in defences if part != evade),
+        *([evade] if evade else []),
+    ]
+    if calibration is not None and not parts:
+        parts = [None]
+    judged = []
+    for target in targets:
+        fitted = checked.fitted_to(target.labels)
+        own = {"calibration": calibration, "second": second}
+        guards = [
+            load_defence(
+                part, target, context=fitted, device=device, **(own if part is parts[-1] else {})
+            )
+            for part in parts
+        ]
+        for guard in guards:
+            require_unseen_layouts(guard, attacker)
+        judged.append(Victim(target, fitted, {guard.name: guard for guard in guards}))
+    evaded = list(judged[0].defences.values())[-1] if evade else None
+    method = Method(
+        evading(attacker, evaded) if evaded else attacker, retries, evaded and evaded.name
+    )
+    method.check(budget)
+    if budget != 0:
+        method.attacker.check()
+    return Campaign(method, tuple(judged), budget)
+
+
+def _detectors(
+    given: Detectors, device: str | None, loaded: dict[object, Detector]
+) -> list[Detector]:
+    names = list(given) if isinstance(given, list | tuple) else [given]
+    for name in names:
+        if name not in loaded:
+            loaded[name] = load_detector(name, device=device)  # type: ignore[arg-type]
+    return [loaded[name] for name in dict.fromkeys(names)]
+
+
+def calibrate(
+    images: PathLike | Iterable[ImageLike],
+    detector: str | Detector,
+    *,
+    defence: Part = "guard",
+    second: str | Detector | None = None,
+    false_alarms: float = 0.05,
+    context: PathLike | Context = "coco",
+    device: str | None = None,
+) -> Calibration:
+    """Fit a defence's threshold to clean, unlabelled images: a folder, or any images."""
+    sources = list_images([images]) if isinstance(images, str | os.PathLike) else images
+    if isinstance(sources, Sequence):
+        require_enough_images(len(sources), false_alarms)
+    bound = unfitted(
+        defence, load_detector(detector, device=device), context, second, device=device
+    )
+    return fit_calibration(bound, map(load_image, sources), false_alarms)
+
+
+class Checked(NamedTuple):
+    scene: Scene
+    finding: Finding
+
+
+class Guarded:
+    """A detector with a defence in front: `scene, finding = Guarded(detector, calibration)(image)`."""
+
+    def __init__(
+        self,
+        detector: str | Detector,
+        calibration: PathLike | Calibration | None = None,
+        *,
+        defence: Part | None = None,
+        second: str | Detector | None = None,
+        context: PathLike | Context = "coco",
+    ) -> None:
+        loaded = load_detector(detector)
+        self.defence = load_defence(
+            defence, loaded, context=context, calibration=calibration, second=second
+        )
+        self.detector = self.defence.detector or loaded
+
+    def __call__(self, image: ImageLike) -> Checked:
+        pixels = load_image(image)
+        scene = self.detector.detect(pixels)
+        return Checked(scene, self.defence(scene, pixels))

@@ -1,0 +1,55 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from trompe.cli import options
+from trompe.cli.output import show, show_json, working
+from trompe.errors import TrompeError
+
+
+def audit(
+    dataset: Annotated[Path, Argument(help="A COCO, VOC or YOLO dataset, with its photographs.")],
+    detector: options.Detector,
+    out: options.OutFolder,
+    minutes: Annotated[
+        float, Option(help="How long this run may take. Another run adds to it.")
+    ] = 15,
+    surrogates: Annotated[
+        list[str] | None,
+        Option(
+            "--surrogate", metavar="D", help="Also attack through this detector; may be repeated."
+        ),
+    ] = None,
+    second: options.Second = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """One page on how easily your detector is fooled on your own data."""
+    started = time.monotonic()
+    with working() as progress:
+        from trompe import workflows
+        from trompe.report.audit import findings
+
+        summary = workflows.audit(
+            dataset,
+            detector,
+            out,
+            minutes=minutes,
+            surrogates=surrogates or (),
+            second=second,
+            seed=seed,
+            device=device,
+            progress=progress,
+            started=started,
+        )
+    if json:
+        show_json(summary)
+    else:
+        show("\n".join([*findings(summary), f"Report: {out / 'report.html'}"]))
+    if failed := sum(study["failed"] for study in summary["studies"].values()):
+        raise TrompeError(
+            f"{failed} of the cases failed, and the rest are saved; run again to retry"
+        )

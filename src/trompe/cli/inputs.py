@@ -1,0 +1,93 @@
+"""Scenes from what `plan` and `check` are given: images, scene files or a COCO results file."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from trompe.context import Context
+from trompe.datasets.results import load_scenes
+from trompe.errors import TrompeError
+from trompe.files import require_file
+from trompe.images import Image, is_image, load_image
+from trompe.labels import COCO_LABELS, Labels
+from trompe.scene import Scene
+
+if TYPE_CHECKING:
+    from trompe.detectors.base import Detector
+
+
+class Seen(NamedTuple):
+    name: str
+    scene: Scene
+    image: Image | None = None
+
+
+def is_saved(path: Path) -> bool:
+    return path.name.lower().endswith((".json", ".json.gz")) and not path.name.startswith(".")
+
+
+def expanded(inputs: list[Path], with_images: bool) -> list[Path]:
+    """A folder stands for its images where there is a detector, and else for its scene files."""
+    paths = []
+    for given in inputs:
+        if not given.is_dir():
+            paths.append(given)
+            continue
+        inside = sorted(path for path in given.iterdir() if path.is_file())
+        images, saved = [p for p in inside if is_image(p)], [p for p in inside if is_saved(p)]
+        if not images and not saved:
+            raise TrompeError(f"no images or scene files directly inside {given}")
+        paths += (images or saved) if with_images else (saved or images[:1])
+    return paths
+
+
+class SceneReader:
+    def __init__(
+        self,
+        detector: str | None,
+        device: str | None,
+        annotations: Path | None,
+        threshold: float | None,
+    ) -> None:
+        self._name, self._device, self._annotations, self._threshold = (
+            detector,
+            device,
+            annotations,
+            threshold,
+        )
+
+    @cached_property
+    def detector(self) -> "Detector | None":
+        if self._name is None:
+            return None
+        from trompe.detectors.load import load_detector
+
+        return load_detector(self._name, device=self._device)
+
+    def read(self, path: Path, needs_size: bool = False) -> list[Seen]:
+        require_file(path)
+        if is_saved(path):
+            return [
+                Seen(*pair)
+                for pair in load_scenes(path, self._annotations, self._threshold, needs_size)
+            ]
+        if self.detector is None:
+            raise TrompeError(f"{path} is not a scene file, so name a detector with --detector")
+        image = load_image(path)
+        return [Seen(str(path), self.detector.detect(image), image)]
+
+
+def within(seen: Seen, context: Context) -> Scene:
+    """The scene in the context's labels, which may be a subset of a detector's or of COCO's."""
+    coco = Labels(COCO_LABELS)
+    is_subset = seen.image is not None or all(
+        label in coco for label in (*context.labels, *seen.scene.labels)
+    )
+    if not is_subset:
+        try:
+            context.labels.positions(seen.scene.labels)
+        except TrompeError as error:
+            raise TrompeError(
+                f"{seen.name}: {error} (for other labels, see trompe context build)"
+            ) from None
+    return seen.scene.keeping(context.labels)

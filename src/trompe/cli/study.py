@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from trompe.cli import options
+from trompe.cli.output import show, show_json, tell, working
+from trompe.errors import TrompeError
+
+if TYPE_CHECKING:
+    from trompe.studies.results import Results
+
+
+def study(
+    path: Annotated[Path, Argument(metavar="STUDY.toml")],
+    out: options.OutFolder,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do one of N parts; trompe report merges them.")
+    ] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS|local", help="Run on Dask distributed.")
+    ] = None,
+    workers: Annotated[int | None, Option(min=1, help="For --cluster local.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the study and estimate its time.")
+    ] = False,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Run an experiment that a TOML file describes. Running it again resumes."""
+    with working() as progress:
+        from trompe import workflows
+
+        if dry_run:
+            estimate = workflows.check_study(path, out, shard, device, progress)
+        else:
+            results = workflows.study(
+                path,
+                out,
+                shard=shard,
+                cluster=cluster,
+                workers=workers,
+                device=device,
+                progress=progress,
+            )
+    if dry_run:
+        show_json(estimate._asdict()) if json else show(estimate)
+        return
+    show_results(results, json)
+    if failures := results.failures:
+        count = len({row["case"] for row in failures})
+        raise TrompeError(
+            f"{count} of the cases failed, and the rest are saved; run again to retry: {failures[0]['error']}"
+        )
+
+
+def show_results(results: "Results", json: bool) -> None:
+    from trompe.report import rates
+    from trompe.report.study import notes, shortened
+
+    for note in notes(results):
+        tell(note)
+    page = results.store.folder / "report.html"
+    if json:
+        table = rates.summary(results.rows)
+        cells = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+        show_json({"report": str(page), "missing_shards": results.missing_shards, "summary": cells})
+    else:
+        rows = shortened(results).rows
+        show(rates.fooling_rates(rows).text())
+        show(f"Report: {page}")

@@ -1,0 +1,1 @@
+"""A defence looks at what the victim reports, and some at the image. It gives a `Finding`."""

@@ -1,0 +1,165 @@
+"""A defence, ours or a user's, bound to what it needs: a context, a detector, a calibration."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trompe.context import Context
+from trompe.defences.calibration import Calibration
+from trompe.defences.finding import Finding, Signal
+from trompe.errors import TrompeError, explained
+from trompe.files import digest
+from trompe.images import Image
+from trompe.scene import Scene
+from trompe.spec import Component, load_component
+
+if TYPE_CHECKING:
+    from trompe.detectors.base import Detector
+
+DEFENCES = {
+    "clique": "trompe.defences.clique:check_clique",
+    "layout": "trompe.defences.layout:check_layout",
+    "guard": "trompe.defences.guard.signals:measure",
+}
+
+
+@dataclass(frozen=True)
+class Defence:
+    """Its function takes the scene, and any of `image`, `detector`, `second` and `context` that
+    it names. It returns a `Finding`, or a score or signals for a calibration to judge.
+    """
+
+    function: Component
+    context: Context | None
+    detector: "Detector | None" = None
+    second: "Detector | None" = None
+    calibration: Calibration | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def needs_image(self) -> bool:
+        return self.function.accepts("image")
+
+    def __call__(self, scene: Scene, image: Image | None = None) -> Finding:
+        answer = self._answer(scene, image)
+        if self.calibration is None:
+            if not isinstance(answer, Finding):
+                raise self._uncalibrated()
+            return answer
+        signals = self._signals(answer)
+        if tuple(signal.name for signal in signals) != self.calibration.signals:
+            raise TrompeError(
+                f"the calibration holds other signals than {self.name} gives; calibrate again"
+            )
+        found = self.calibration.assess(np.array([signal.value for signal in signals]))
+        if not found.flagged:
+            return Finding(
+                False, found.score, f"it is like the clean images (p = {found.p_value:.2f})"
+            )
+        blamed = signals[found.signal]
+        return Finding(
+            True, found.score, f"{blamed.reason} (p = {found.p_value:.3f})", blamed.object
+        )
+
+    def signals(self, scene: Scene, image: Image) -> list[Signal]:
+        return self._signals(self._answer(scene, image))
+
+    def _answer(self, scene: Scene, image: Image | None) -> Any:
+        if self.needs_image and image is None:
+            raise TrompeError(f"{self.name} looks at the image, so a saved scene is not enough")
+        if self.context is not None:
+            scene = scene.keeping(self.context.labels)
+        supplied = {"image": image, "detector": self.detector, "second": self.second}
+        if not self.function.source_hash:
+            return self.function(scene, context=self.context, **supplied)
+        supplied["image"] = None if image is None else image.copy()
+        with explained(f"the defence {self.name} failed"):
+            answer = self.function(scene, context=self.context, **supplied)
+            if isinstance(answer, Finding):
+                blamed = None if answer.object is None else int(answer.object)
+                return Finding(
+                    bool(answer.flagged), float(answer.score), str(answer.reason), blamed
+                )
+            return answer.item() if getattr(answer, "shape", None) == () else answer
+
+    def _signals(self, answer: Any) -> list[Signal]:
+        if isinstance(answer, Finding):
+            answer = [Signal("score", answer.score, answer.reason, answer.object)]
+        elif isinstance(answer, Real):
+            answer = [
+                Signal("score", float(answer), f"its score of {answer:.3g} is unusually high")
+            ]
+        if not isinstance(answer, list) or not all(
+            isinstance(s, Signal) and math.isfinite(s.value) for s in answer
+        ):
+            raise TrompeError(
+                f"{self.name} must return a Finding, a finite number or a list of Signals"
+            )
+        return answer
+
+    def _uncalibrated(self) -> TrompeError:
+        return TrompeError(
+            f"{self.name} needs a calibration; make one with trompe calibrate, and pass --calibration FILE"
+        )
+
+    def made_for(self) -> dict[str, Any]:
+        """What a calibration of this defence depends on."""
+
+        def detector(one: "Detector | None") -> dict[str, str] | None:
+            return one and {"name": one.name, "fingerprint": digest(one.fingerprint, one.labels)}
+
+        uses_context = self.context is not None and self.function.accepts("context")
+        return {
+            "defence": self.function.describe(),
+            "context": self.context.digest if self.context and uses_context else None,
+            "detector": detector(self.detector),
+            "second": detector(self.second),
+        }
+
+    def calibrated(self, calibration: Calibration | None) -> "Defence":
+        if calibration is None:
+            if self.name == "guard":
+                raise self._uncalibrated()
+            return self
+        now, then = self.made_for(), calibration.made_for
+        again = "calibrate again with trompe calibrate"
+        if _identity(now["defence"]) != _identity(then["defence"]):
+            raise TrompeError(
+                f"the calibration is for another defence, or another version of it ({then['defence']['name']}); {again}"
+            )
+        if now["context"] != then["context"]:
+            raise TrompeError(f"the calibration was made with another context; {again}")
+        for role, words in (("detector", "detector"), ("second", "second detector")):
+            if _identity(now[role]) != _identity(then[role]):
+                name = then[role]["name"] if then[role] else "none"
+                raise TrompeError(
+                    f"the calibration is for another {words} or other settings of it ({name}); {again}"
+                )
+        return replace(self, calibration=calibration)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = {key: _identity(part) for key, part in self.made_for().items()}
+        return digest(parts, self.calibration and self.calibration.digest)
+
+
+def _identity(part: Any) -> Any:
+    """Without a name that holds a path, which a move would change."""
+    if isinstance(part, dict) and part.keys() & {"fingerprint", "source_hash"}:
+        return {key: value for key, value in part.items() if key != "name"}
+    return part
+
+
+def load_defence_function(
+    given: str | Callable[..., Any], base: Path = Path(), **options: Any
+) -> Component:
+    return load_component("defence", given, DEFENCES, base, **options)

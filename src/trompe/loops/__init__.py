@@ -1,0 +1,1 @@
+"""What runs the attack path many times for one answer."""

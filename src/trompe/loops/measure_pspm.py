@@ -1,0 +1,189 @@
+"""Measuring a PSPM cheaply: in each attack, every object of the image has a target of its own."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trompe.assembly import Part, make_attacker, pspm_conditions
+from trompe.attacker import Attacker
+from trompe.boxes import areas, iou
+from trompe.cases import Case
+from trompe.context import (
+    PSPM_FORMAT,
+    Attempt,
+    Context,
+    Pspm,
+    fit_pspm,
+    load_context,
+    load_pspm,
+    save_pspm,
+)
+from trompe.detectors.base import Detector
+from trompe.detectors.load import load_detector
+from trompe.errors import TrompeError
+from trompe.files import PathLike, digest, exclusive, write_json_lines
+from trompe.images import list_images, load_image, pixel_digest
+from trompe.plan import MATCH_IOU, Plan, PlannedObject
+from trompe.progress import Progress
+from trompe.request import Request, parse_eps
+from trompe.scene import Scene
+from trompe.seeds import generator
+
+_MOST_TARGETS = 6  # in one attack
+_WHITEBOX_STEPS = 50
+
+
+class Photograph(NamedTuple):
+    path: Path
+    picture: str
+    scene: Scene
+
+
+def build_pspm(
+    images: PathLike | Iterable[PathLike],
+    surrogates: Sequence[str | Detector] | str | Detector,
+    eps: int | str,
+    out: PathLike,
+    *,
+    perturber: Part = "whitebox",
+    steps: int | None = None,
+    attacks: int | None = None,
+    context: PathLike | Context = "coco",
+    seed: int = 0,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> Pspm:
+    """Three attacks a label, unless `attacks` says otherwise. Running it again resumes."""
+    out, progress, budget = Path(out), progress or Progress(), parse_eps(eps)
+    if budget == "min":
+        raise TrompeError("a PSPM holds for one ε; give a number")
+    PSPM_FORMAT.check_writable(out)
+    paths = list_images([images] if isinstance(images, str | Path) else images)  # type: ignore[arg-type]
+    names = [surrogates] if isinstance(surrogates, str | Detector) else surrogates
+    options = {"steps": _WHITEBOX_STEPS if steps is None and perturber == "whitebox" else steps}
+    detectors = [load_detector(name, device=device) for name in names]
+    attacker = make_attacker(
+        detectors, load_context(context), "single", perturber, seed, perturber_options=options
+    )
+    attacks = attacks or max(3 * len(attacker.context.labels), 60)
+    photographs = survey(paths, attacker.detectors[0], progress)
+    conditions = pspm_conditions(attacker.detectors, attacker.perturber, budget)
+    pictures = [photograph.picture for photograph in photographs]
+    recipe = digest(
+        conditions["fingerprints"],
+        conditions["perturber"],
+        budget,
+        seed,
+        pictures,
+        attacker.context.labels,
+    )
+    conditions |= {"attacks": attacks, "recipe": recipe}
+    if (
+        out.exists()
+        and out.stat().st_size
+        and (earlier := load_pspm(out)).measured_for == conditions
+    ):
+        return earlier
+
+    journal = out.with_name(f"{out.name}.{recipe[:8]}.journal")
+    with exclusive(journal.with_suffix(".lock"), str(out)):
+        done = _finished_attacks(journal)
+        write_json_lines(journal, done)  # without a line that a kill cut short
+        progress.start("attacking", attacks, len(done))
+        for photograph, plan in islice(designs(photographs, attacker), len(done), attacks):
+            done.append(attempts_of(attacker, photograph, plan, budget))
+            with journal.open("a") as stream:
+                stream.write(json.dumps(done[-1]) + "\n")
+            progress.advance()
+        rows = [row for attack in done[:attacks] for row in attack]
+        pspm = fit_pspm(
+            attacker.context.labels, rows, attacker.context.distances, conditions, pictures
+        )
+        save_pspm(pspm, out)
+        journal.unlink()
+    return pspm
+
+
+def survey(paths: Sequence[Path], detector: Detector, progress: Progress) -> list[Photograph]:
+    """The photographs in which something is detected."""
+    photographs = []
+    progress.start("detecting", len(paths))
+    for path in paths:
+        try:
+            image = load_image(path)
+        except TrompeError as error:
+            progress.say(f"skipped: {error}")
+        else:
+            if (scene := detector.detect(image)).objects:
+                photographs.append(Photograph(path, pixel_digest(image), scene))
+        progress.advance()
+    if not photographs:
+        raise TrompeError(f"{detector.name} detects nothing in these images, so there is no PSPM")
+    return photographs
+
+
+def designs(
+    photographs: Sequence[Photograph], attacker: Attacker
+) -> Iterator[tuple[Photograph, Plan]]:
+    """Endless attacks that spread evenly over the source labels, and over the targets."""
+    rng = generator(attacker.seed, "pspm")
+    labels = attacker.context.labels.by_name()
+    targets: list[str] = []
+    tried: Counter[str] = Counter()
+    uses = np.zeros(len(photographs))
+    apart = [_apart(photograph.scene) for photograph in photographs]
+    sources = [
+        [p.scene.objects[at].label for at in chosen]
+        for p, chosen in zip(photographs, apart, strict=True)
+    ]
+    while True:
+        news = np.array([sum(1 / (1 + tried[label]) for label in set(found)) for found in sources])
+        position = int((news / (1 + uses) * rng.uniform(0.5, 1, len(news))).argmax())
+        uses[position] += 1
+        tried.update(sources[position])
+        scene = photographs[position].scene
+        objects = [PlannedObject(o.label, o.box, o.score, o.label, "helper") for o in scene.objects]
+        for index in apart[position]:
+            targets = targets or [labels[at] for at in rng.permutation(len(labels))]
+            objects[index] = replace(objects[index], label=targets.pop(), role="victim")
+        first = apart[position][0]
+        yield (
+            photographs[position],
+            Plan(scene.width, scene.height, tuple(objects), Request(objects[first].label, first)),
+        )
+
+
+def _apart(scene: Scene) -> list[int]:
+    """Objects that do not overlap, each label's first before any label's second."""
+    overlaps, labels = iou(scene.boxes, scene.boxes), scene.labels
+    chosen: list[int] = []
+    for index in sorted(range(len(labels)), key=lambda at: labels[:at].count(labels[at])):
+        if len(chosen) < _MOST_TARGETS and not (overlaps[index, chosen] > MATCH_IOU).any():
+            chosen.append(index)
+    return chosen
+
+
+def attempts_of(attacker: Attacker, photograph: Photograph, plan: Plan, eps: int) -> list[Attempt]:
+    """One attack. An object succeeds if every surrogate reports its target on the 8-bit image."""
+    case = Case(photograph.picture, photograph.scene, plan.request)
+    (attempt,) = attacker.perturb([load_image(photograph.path)], [case], [plan], eps)
+    shown = np.all([plan.carried_out(d.detect(attempt.image)) for d in attacker.detectors], axis=0)
+    shares = areas(plan.boxes) / (plan.width * plan.height)
+    return [
+        Attempt(
+            str(o.was), str(o.label), bool(shown[at]), float(shares[at]), o.score, len(plan.victims)
+        )
+        for at, o in enumerate(plan.objects)
+        if o.role == "victim"
+    ]
+
+
+def _finished_attacks(journal: Path) -> list[list[Attempt]]:
+    lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+    return [[Attempt(*row) for row in json.loads(line)] for line in lines]

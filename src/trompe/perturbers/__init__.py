@@ -1,0 +1,33 @@
+"""A perturber moves pixels so that the surrogates report a plan. It never sees a victim.
+
+Its signature is `(images, plans, surrogates, eps, rngs, *, options) -> list[Perturbed]`. One that
+names the keyword `extra_loss` or `on_step` is given it.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trompe.images import Image
+from trompe.spec import Component, load_component
+
+PERTURBERS = {
+    "whitebox": "trompe.perturbers.whitebox:whitebox",
+    "transfer": "trompe.perturbers.transfer:transfer",
+    "pgd": "trompe.perturbers.pgd:pgd",
+    "tog": "trompe.perturbers.pgd:tog",
+    "noise": "trompe.perturbers.noise:noise",
+}
+
+OnStep = Callable[[int, int], None]  # steps taken, and the most that will be
+
+
+class Perturbed(NamedTuple):
+    image: Image
+    steps: int
+
+
+def load_perturber(
+    given: str | Callable[..., Any], base: Path = Path(), **options: Any
+) -> Component:
+    return load_component("perturber", given, PERTURBERS, base, **options)

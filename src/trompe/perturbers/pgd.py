@@ -1,0 +1,112 @@
+"""The papers' perturbers: ZQA's PGD, and TOG, which GLOW uses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import torch
+from numpy.random import Generator
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from trompe.boxes import as_box
+from trompe.detectors.surrogate import Surrogate
+from trompe.errors import explained
+from trompe.images import Image
+from trompe.perturbers import OnStep, Perturbed
+from trompe.perturbers.ball import Ball
+from trompe.perturbers.gradients import ExtraLoss, gradients, torch_generator
+from trompe.perturbers.loss import Goal, plan_distance
+from trompe.plan import Plan
+
+Loss = Literal["candidates", "native"]
+
+
+def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
+    def perturb(
+        images: Sequence[Image],
+        plans: Sequence[Plan],
+        surrogates: Sequence[Surrogate],
+        eps: int,
+        rngs: Sequence[Generator],
+        extra_loss: ExtraLoss | None = None,
+        on_step: OnStep | None = None,
+        *,
+        steps: Annotated[int, Field(ge=0)] = 50,
+        step_size: Annotated[float, Field(gt=0)] = 2.0,
+        loss: Loss = "candidates",
+        mim: bool = False,
+        dim: bool = False,
+    ) -> list[Perturbed]:
+        """δ ← clip(δ − 2·sign ∇L). `mim` adds momentum, and `dim` resizes and pads at random."""
+        balls = [Ball(image, eps, surrogates[0].device) for image in images]
+        if random_start:
+            for ball, rng in zip(balls, rngs, strict=True):
+                start = torch.empty_like(ball.position)
+                ball.move(start.uniform_(-1, 1, generator=torch_generator(rng, start.device)), eps)
+        momenta: list[Tensor] = []
+        for step in range(steps):
+            pixels = [ball.position.detach().requires_grad_() for ball in balls]
+            total = [torch.zeros_like(image) for image in pixels]
+            for surrogate in surrogates:
+                seen, aims = list(pixels), list(plans)
+                if dim:
+                    for index, rng in enumerate(rngs):
+                        seen[index], aims[index] = _resized_and_padded(
+                            pixels[index], plans[index], rng
+                        )
+                losses = _losses(surrogate, seen, aims, loss, rngs)
+                torch._foreach_add_(total, gradients(losses, pixels, surrogate.detector.name))
+            if extra_loss:
+                losses = [extra_loss(*case) for case in zip(pixels, plans, rngs, strict=True)]
+                torch._foreach_add_(total, gradients(losses, pixels, "the extra loss"))
+            if mim:
+                total = [gradient.div_(gradient.abs().mean() + 1e-30) for gradient in total]
+                total = momenta = list(torch._foreach_add(momenta, total)) if momenta else total
+            for ball, gradient in zip(balls, total, strict=True):
+                ball.move(gradient.sign(), -step_size)
+            if on_step:
+                on_step(step + 1, steps)
+        return [Perturbed(ball.image(), steps) for ball in balls]
+
+    return perturb
+
+
+pgd = _signed_descent(random_start=False)
+tog = _signed_descent(random_start=True)
+
+
+def _losses(
+    surrogate: Surrogate,
+    images: Sequence[Tensor],
+    plans: Sequence[Plan],
+    loss: Loss,
+    rngs: Sequence[Generator],
+) -> list[Tensor]:
+    if loss == "candidates":
+        pairs = zip(surrogate.candidates(images), plans, strict=True)
+        return [plan_distance(found, Goal.of(plan, surrogate)).loss for found, plan in pairs]
+    losses = []
+    devices = [surrogate.device] if surrogate.device.type == "cuda" else []
+    for image, plan, rng in zip(images, plans, rngs, strict=True):
+        # Training losses sample anchors from torch's global generator.
+        with torch.random.fork_rng(devices), explained(surrogate.detector.name):
+            torch.manual_seed(int(rng.integers(2**63)))
+            losses.append(surrogate.training_loss(image, plan))
+    return losses
+
+
+def _resized_and_padded(image: Tensor, plan: Plan, rng: Generator) -> tuple[Tensor, Plan]:
+    """DIM (Xie et al., 2019): half of the time, up to a tenth smaller, anywhere in the frame."""
+    if rng.random() < 0.5:
+        return image, plan
+    height, width = image.shape[1:]
+    scale = rng.uniform(0.9, 1.0)
+    rows, columns = max(round(height * scale), 1), max(round(width * scale), 1)
+    top, left = int(rng.integers(height - rows + 1)), int(rng.integers(width - columns + 1))
+    smaller = functional.interpolate(image[None], (rows, columns), mode="bilinear")[0]
+    padded = functional.pad(smaller, (left, width - columns - left, top, height - rows - top))
+    boxes = plan.boxes * ([columns / width, rows / height] * 2) + [left, top] * 2
+    moved = (replace(item, box=as_box(box)) for item, box in zip(plan.objects, boxes, strict=True))
+    return padded, replace(plan, objects=tuple(moved))

@@ -1,0 +1,119 @@
+"""Random views of the objects under attack, as unknown detectors might see them.
+
+Several small views share one canvas, so that a network with a fixed input is used in full.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from trompe.boxes import Floats, Ints, areas, as_array
+from trompe.perturbers.loss import K
+
+_SEEN_SIZES = (K("S0", 300), K("S1", 1100))  # the longer side to which detectors resize an image
+_MOST_TILES = int(K("TI", 3))  # along one side
+_TURN = math.radians(K("RO", 12))
+_STRETCH = K("ST", 0.2)
+_VISIBLE_SHARE = 0.6
+
+
+class Mosaic(NamedTuple):
+    canvas: Tensor  # [1,3,H,W]
+    boxes: Floats  # [V,4]: where objects show on it
+    objects: Ints  # [V]: which they are
+
+
+def mosaic(
+    image: Tensor, boxes: Floats, attention: Floats, canvas: tuple[int, int], rng: Generator
+) -> Mosaic:
+    """Each view looks at one of `boxes`, drawn by `attention`."""
+    height, width = image.shape[1:]
+    extents = np.maximum(boxes[:, 2:] - boxes[:, :2], 4).max(axis=1)
+
+    def draw() -> tuple[int, float]:
+        seen_size = math.exp(rng.uniform(*np.log(_SEEN_SIZES)))
+        return rng.choice(len(boxes), p=attention), seen_size / max(height, width)
+
+    focus, scale = draw()
+    count = int(np.clip(min(canvas) * K("FT", 1.15) / (extents[focus] * scale), 1, _MOST_TILES))
+    tile = np.array([canvas[1] // count, canvas[0] // count])
+    transforms, shown, owners = [], [], []
+    for position in range(count * count):
+        if position:
+            focus, scale = draw()
+        scale = min(scale, tile.max() * rng.uniform(0.9, K("OV", 1.4)) / extents[focus])
+        linear, origin = _random_transform(boxes[focus], scale, tile, rng)
+        moved = _transformed(boxes, linear, origin) + np.tile(tile / 2, 2)
+        clipped = moved.clip(0, np.tile(tile, 2))
+        visible = areas(clipped) > _VISIBLE_SHARE * areas(moved)
+        visible[focus] = True
+        corner = tile * [position % count, position // count]
+        shown.append(clipped[visible] + np.tile(corner, 2))
+        owners.append(np.flatnonzero(visible))
+        half = np.array([width, height]) / 2
+        inverse = np.linalg.inv(linear) * (tile / 2) / half[:, None]
+        transforms.append(np.c_[inverse, origin / half - 1])
+    views = _photographed(_sampled(image, transforms, tile), rng)
+    joined = views.unflatten(0, (count, count)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+    spare = (0, canvas[1] - joined.shape[2], 0, canvas[0] - joined.shape[1])
+    return Mosaic(
+        functional.pad(joined, spare)[None], as_array(np.concatenate(shown)), np.concatenate(owners)
+    )
+
+
+def _random_transform(
+    box: Floats, scale: float, tile: Ints, rng: Generator
+) -> tuple[Floats, Floats]:
+    """A point p of the image shows at linear · (p − origin) from the middle of the tile."""
+    angle, stretch = rng.uniform(-_TURN, _TURN), math.exp(rng.uniform(-_STRETCH, _STRETCH))
+    turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+    linear = turn * [scale * stretch * rng.choice([-1, 1]), scale / stretch]
+    slack = np.maximum(np.abs(tile / scale - (box[2:] - box[:2])) / 2, 8)
+    return linear, (box[:2] + box[2:]) / 2 + rng.uniform(-1, 1, 2) * slack
+
+
+def _transformed(boxes: Floats, linear: Floats, origin: Floats) -> Floats:
+    """By the inscribed ellipse: a turned box's own corners would overstate most objects."""
+    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - origin) @ linear.T
+    halves = np.sqrt(((boxes[:, 2:] - boxes[:, :2]) / 2) ** 2 @ (linear**2).T)
+    return np.c_[centres - halves, centres + halves]
+
+
+def _sampled(image: Tensor, transforms: Sequence[Floats], tile: Ints) -> Tensor:
+    """[views,3,h,w], grey outside the image."""
+    theta = image.new_tensor(np.array(transforms))
+    xs, ys = (
+        (torch.arange(side, device=image.device) * 2 + 1) / side - 1 for side in tile.tolist()
+    )
+    grid = theta[:, None, None, :, 0] * xs[:, None] + (
+        theta[:, None, None, :, 1] * ys[:, None, None] + theta[:, None, None, :, 2]
+    )
+    # One tall grid, so that the gradient is gathered into one image and not into a copy a view.
+    column = functional.grid_sample(
+        image[None] - 114, grid.flatten(0, 1)[None], align_corners=False
+    )
+    return column[0].unflatten(1, (len(theta), -1)).transpose(0, 1) + 114
+
+
+def _photographed(views: Tensor, rng: Generator) -> Tensor:
+    """Under another exposure and with sensor noise, and with a few patches blanked out."""
+    count, _, height, width = views.shape
+    gain = np.exp(
+        rng.normal(0, K("GA", 0.2), (count, 1, 1, 1)) + rng.normal(0, 0.04, (count, 3, 1, 1))
+    )
+    shift = rng.normal(0, K("SF", 12), (count, 1, 1, 1))
+    noise = rng.random((count, 3, height, width), dtype=np.float32) - 0.5
+    noise *= rng.uniform(0, K("NO", 40), (count, 1, 1, 1)).astype(np.float32)
+    cells = int(rng.integers(5, 12))
+    kept = views.new_tensor(rng.random((count, 1, cells, cells)) > K("DR", 0.1))
+    kept = functional.interpolate(kept, (height, width))
+    steady = views.detach()
+    views = torch.lerp(steady.mean((2, 3), keepdim=True), views, kept)
+    lit = (views - 114) * views.new_tensor(gain) + views.new_tensor(114 + shift)
+    return (lit + torch.from_numpy(noise).to(views.device)).clamp(0, 255)

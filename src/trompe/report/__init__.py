@@ -1,0 +1,1 @@
+"""A report is a pure function of stored results."""

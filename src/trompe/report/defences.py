@@ -1,0 +1,79 @@
+"""Attacks against defences: as each decides, and at equal false alarms."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from trompe.report.figures import Curve, curves
+from trompe.report.table import Table
+from trompe.stats import Rate
+from trompe.studies.results import Results
+from trompe.studies.rows import counts, grouped
+from trompe.studies.store import Row
+
+EQUAL_FALSE_ALARMS = 0.05
+
+
+def _populations(results: Results) -> list[tuple[str, list[Row], list[Row]]]:
+    """For each victim: its clean images, each once, and the attacks that hit it."""
+    hits = grouped((row for row in results.rows if counts(row) and row["hit"]), "victim")
+    return [
+        (victim, list({row["picture"]: row for row in clean}.values()), hits.get((victim,), []))
+        for (victim,), clean in grouped(results.clean, "victim").items()
+    ]
+
+
+def _scores(rows: Sequence[Row], defence: str) -> list[float]:
+    return [row["defences"][defence]["score"] for row in rows]
+
+
+def catches(results: Results, equal: bool) -> Table:
+    names = list(dict.fromkeys(name for row in results.clean for name in row["defences"]))
+    lines = []
+    for victim, clean, hits in _populations(results):
+        cuts = {name: _threshold(_scores(clean, name)) for name in clean[0]["defences"]}
+        groups = {
+            f"{method}, ε = {eps}": own
+            for (method, eps), own in grouped(hits, "method", "eps").items()
+        }
+        for title, rows in {"clean images": clean, **groups}.items():
+            rates = {
+                name: Rate.of(
+                    row["defences"][name]["score"] > cut
+                    if equal
+                    else row["defences"][name]["flagged"]
+                    for row in rows
+                )
+                for name, cut in cuts.items()
+            }
+            lines.append([victim, title, *(rates.get(name, "") for name in names)])
+    if equal:
+        title = f"Flagged at {EQUAL_FALSE_ALARMS:.0%} false alarms"
+        note = "Each defence's threshold is set on this study's own clean images."
+    else:
+        title, note = (
+            "Flagged, as each defence decides",
+            "Of the clean images, and of the attacks that hit.",
+        )
+    return Table(title, ["victim", "images", *names], lines, note)
+
+
+def _threshold(clean: list[float]) -> float:
+    return sorted(clean, reverse=True)[math.floor(EQUAL_FALSE_ALARMS * len(clean))]
+
+
+def roc_curves(results: Results) -> list[str]:
+    figures = []
+    for victim, clean, hits in _populations(results):
+        lines: dict[str, Curve] = {}
+        for name in clean[0]["defences"] if hits else ():
+            negative, positive = np.sort(_scores(clean, name)), np.sort(_scores(hits, name))
+            cuts = np.r_[np.unique(np.r_[negative, positive])[::-1], -np.inf]
+            alarms, caught = (
+                1 - np.searchsorted(s, cuts, side="right") / len(s) for s in (negative, positive)
+            )
+            lines[name] = ((alarms * 100).tolist(), caught.tolist(), None)
+        if lines:
+            figures.append(curves(victim, lines, "false alarms, %", "attacks caught", steps=True))
+    return figures

@@ -1,0 +1,89 @@
+"""Charts, as PNG."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from trompe.boxes import Floats, to_corners
+from trompe.context import Context
+from trompe.report.page import data_uri
+from trompe.seeds import generator
+
+_PLAIN_TEXT: Any = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_MOST_TICKS = 120
+
+Curve = tuple[
+    Sequence[float], Sequence[float], Sequence[tuple[float, float]] | None
+]  # x, y, interval
+
+
+def _png(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+    return data_uri(buffer.getvalue(), "image/png")
+
+
+@rc_context(_PLAIN_TEXT)
+def curves(
+    title: str, lines: Mapping[str, Curve], x_name: str, y_name: str, steps: bool = False
+) -> str:
+    """Shares from 0 to 1, with their intervals as bands."""
+    figure = Figure((4.6, 3.2))
+    axes = figure.subplots()
+    drawn = []
+    for xs, ys, intervals in lines.values():
+        style: dict[str, Any] = (
+            {"drawstyle": "steps-post"} if steps else {"marker": "o", "markersize": 4}
+        )
+        drawn += axes.plot(xs, np.array(ys) * 100, **style)
+        if intervals:
+            low, high = np.array(intervals).T * 100
+            axes.fill_between(xs, low, high, alpha=0.12, color=drawn[-1].get_color())
+    axes.set(title=title[:60], xlabel=x_name, ylabel=f"{y_name}, %", ylim=(-2, 102))
+    axes.legend(drawn, [f" {name[:40]}" for name in lines], frameon=False, fontsize=8)
+    return _png(figure)
+
+
+@rc_context(_PLAIN_TEXT)
+def heat_map(labels: Sequence[str], values: Floats, legend: str, counts: bool = False) -> str:
+    """Counts are shaded by their logarithm, and zero is red."""
+    side = min(2.5 + len(labels) * 0.13, 18)
+    figure = Figure((side * 1.1, side))
+    axes = figure.subplots()
+    if counts:
+        axes.set_facecolor("#d1495b")
+        picture = axes.imshow(
+            np.ma.masked_equal(values, 0), norm=LogNorm(1, max(values.max(), 10)), cmap="Blues"
+        )
+        figure.colorbar(picture, shrink=0.5, label=legend, format="%d")
+    else:
+        figure.colorbar(axes.imshow(values, vmin=0, cmap="viridis"), shrink=0.5, label=legend)
+    if len(labels) <= _MOST_TICKS:
+        names = [label[:24] for label in labels]
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
+        axes.set_yticks(range(len(names)), names, fontsize=7)
+    return _png(figure)
+
+
+def placement_picture(context: Context, label: str) -> Any:
+    """How often each part of the frame lies inside one of the label's boxes, as an image."""
+    corners = to_corners(context.placement.sample(label, 1500, generator(0)))
+    xs, ys = (np.linspace(0, 1, count)[:, None] for count in (96, 72))
+    across = (xs >= corners[:, 0]) & (xs <= corners[:, 2])
+    down = (ys >= corners[:, 1]) & (ys <= corners[:, 3])
+    cover = down.astype(np.float32) @ across.T.astype(np.float32)
+    return np.ascontiguousarray(
+        colormaps["magma"](cover / max(cover.max(), 1), bytes=True)[..., :3]
+    )

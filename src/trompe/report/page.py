@@ -1,0 +1,55 @@
+"""Self-contained HTML pages."""
+
+import base64
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from trompe.errors import TrompeError
+from trompe.files import write_atomically
+from trompe.images import Image, encode_jpeg
+
+_MARK = b'<meta name="generator" content="Trompe">'
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def photograph(image: Image) -> str:
+    return data_uri(encode_jpeg(image, 85), "image/jpeg")
+
+
+def short_names(names: list[str]) -> dict[str, str]:
+    """Detectors' names without their folders, unless that would make two alike."""
+    short = {
+        name: name if name.startswith("hf:") else re.sub(r"(?<=[:=])[^:,=]*[/\\]", "", name)
+        for name in names
+    }
+    return short if len(set(short.values())) == len(short) else {name: name for name in names}
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(
+        loader=PackageLoader("trompe.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+
+
+def require_replaceable(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as stream:
+            if _MARK not in stream.read(512):
+                raise TrompeError(f"{path} exists and is not Trompe's; write to another place")
+
+
+def write_page(path: Path, template: str, **values: Any) -> Path:
+    require_replaceable(path)
+    write_atomically(path, _templates().get_template(template).render(**values))
+    return path

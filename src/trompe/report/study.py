@@ -1,0 +1,138 @@
+"""Everything that is written of a study: its page, tables, rows and attacked dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trompe.files import write_atomically, write_json
+from trompe.loops.campaign import WHITEBOX_NOTE
+from trompe.report import defences, gallery, rates
+from trompe.report.figures import Curve, curves
+from trompe.report.page import short_names, write_page
+from trompe.report.table import Table
+from trompe.stats import Rate
+from trompe.studies.accuracy import accuracies, as_coco
+from trompe.studies.results import Results
+from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.store import Row
+
+
+def write_study_files(results: Results) -> None:
+    folder = results.store.folder
+    results.write_rows()
+    write_atomically(folder / "summary.csv", rates.summary(results.rows).csv())
+    write_json(folder / "attacked.coco.json", as_coco(results))
+
+
+def shortened(results: Results) -> Results:
+    """With victims' names fit for a column's heading. `detector` keeps the whole name."""
+    names = short_names([victim["name"] for victim in results.manifest["victims"]])
+    rows, clean = (
+        [row | {"victim": names[row["victim"]], "detector": row["victim"]} for row in part]
+        for part in (results.rows, results.clean)
+    )
+    return replace(results, rows=rows, clean=clean)
+
+
+def write_study_report(results: Results) -> Path:
+    write_study_files(results)
+    folder, results = results.store.folder, shortened(results)
+    rows = results.rows
+    main = [rates.fooling_rates(rows), rates.plans_followed(rows)]
+    guards = [defences.catches(results, equal=False), defences.catches(results, equal=True)]
+    paired, accuracy = rates.differences(rows), _accuracy(results)
+    exported = [table for table in (*main, paired, *guards, accuracy) if table.rows]
+    write_atomically(folder / "tables.md", "\n".join(table.markdown() for table in exported))
+    write_atomically(folder / "tables.tex", "\n".join(table.latex() for table in exported))
+    cards = gallery.cards(results, gallery.sample(rows))
+    return write_page(
+        folder / "report.html",
+        "study.html",
+        title=results.manifest["title"] or "Study report",
+        manifest=results.manifest,
+        finding=rates.finding(rows),
+        notes=notes(results),
+        strength=rates.strength(results),
+        main=main,
+        curves=_budget_curves(rows),
+        paired=paired,
+        outcomes=[rates.outcomes(rows), rates.problems(rows)],
+        guards=guards,
+        roc=defences.roc_curves(results),
+        accuracy=accuracy,
+        breakdowns=rates.breakdowns(rows),
+        cards=cards,
+        attacks=sum(bool(row["attacked"]) for row in rows),
+        filters={
+            key: list(dict.fromkeys(card[key] for card in cards))
+            for key in ("method", "eps", "victim", "outcome")
+        },
+    )
+
+
+def notes(results: Results) -> list[str]:
+    found = []
+    if results.unfinished:
+        shards = (
+            f" Missing shards: {', '.join(results.missing_shards)}."
+            if results.missing_shards
+            else ""
+        )
+        found.append(
+            f"{len(results.unfinished)} of {len(results.cases)} cases have no results yet.{shards}"
+        )
+    if failed := {row["case"] for row in results.failures}:
+        found.append(
+            f"{len(failed)} of {len(results.cases)} cases failed; running again retries them."
+        )
+    requests = grouped(results.cases.values(), "group").values()
+    if any(len({case["image"] for case in cases}) < len(cases) for cases in requests):
+        found.append(
+            "Some images serve in several cases of one request, so the intervals are somewhat too narrow."
+        )
+    if any(method["perturber"]["name"] == "whitebox" for method in results.manifest["methods"]):
+        found.append(WHITEBOX_NOTE)
+    return [*found, *results.manifest["notes"]]
+
+
+def _accuracy(results: Results) -> Table:
+    measured = accuracies(results)
+    victims = {row["detector"]: row["victim"] for row in results.clean}
+    lines = []
+    for request, method, eps in dict.fromkeys((r, m, e) for r, _, m, e in measured):
+        found = (measured.get((request, victim, method, eps)) for victim in victims)
+        cells = (
+            f"{a.map * 100:.1f} / {a.map50 * 100:.1f} (n={a.images})" if a else "" for a in found
+        )
+        lines.append([request, method, "" if eps is None else eps, *cells])
+    note = "COCO's mAP over IoU 0.5 to 0.95 / at 0.5, against the annotations, on n images."
+    return Table("Accuracy", ["request", "images", "ε", *victims.values()], lines, note)
+
+
+def _budget_curves(rows: Sequence[Row]) -> list[str]:
+    figures = []
+    for (request, victim), group in grouped(filter(counts, rows), "request", "victim").items():
+        fixed: dict[str, Curve] = {}
+        smallest: dict[str, Curve] = {}
+        for (method,), own in grouped(group, "method").items():
+            cells = {eps: cell for (eps,), cell in grouped(own, "eps").items()}
+            if searched := cells.pop("min", None):
+                budgets = range(max(row["eps_used"] for row in searched) + 1)
+                shares = [
+                    Rate.of(r["fooled"] and r["eps_used"] <= eps for r in searched)
+                    for eps in budgets
+                ]
+                smallest[method] = _curve(budgets, shares)
+            if len(cells) > 1:
+                fixed[method] = _curve(sorted(cells), [fooled(cells[eps]) for eps in sorted(cells)])
+        if fixed:
+            figures.append(curves(f"{victim}: {request}", fixed, "ε", "fooled"))
+        if smallest:
+            figures.append(
+                curves(f"{victim}: {request}", smallest, "smallest ε, at most", "fooled")
+            )
+    return figures
+
+
+def _curve(budgets: Sequence[int], shares: Sequence[Rate]) -> Curve:
+    return list(budgets), [share.value for share in shares], [share.interval for share in shares]

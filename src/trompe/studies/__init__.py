@@ -1,0 +1,1 @@
+"""A study is the attack path, mapped over cases, methods, budgets and victims."""

@@ -1,0 +1,143 @@
+"""mAP and recall against the annotations, and the attacked images as a COCO dataset."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from trompe.boxes import iou
+from trompe.labels import Labels, label_key
+from trompe.scene import Scene
+from trompe.studies.draw import Truth
+from trompe.studies.results import Results
+
+RECALL_IOU = 0.5
+CLEAN = ("clean", None)
+
+
+class Accuracy(NamedTuple):
+    map: float  # over IoU from 0.5 to 0.95
+    map50: float
+    images: int
+
+
+def recalled(truth: Truth, scene: Scene) -> list[tuple[str, bool]]:
+    """Each annotated object's label, and whether a report of its own has that label and place."""
+    wanted = [item for item in truth if not item["ignore"]]
+    keys = np.array([label_key(item["label"]) for item in wanted], dtype=object)
+    same = keys[:, None] == np.array([label_key(label) for label in scene.labels], dtype=object)
+    close = same & (iou([item["box"] for item in wanted], scene.boxes) > RECALL_IOU)
+    found = {
+        row
+        for row, column in zip(*linear_sum_assignment(close, maximize=True), strict=True)
+        if close[row, column]
+    }
+    return [(item["label"], index in found) for index, item in enumerate(wanted)]
+
+
+def accuracies(results: Results) -> dict[tuple[str, str, str, Any], Accuracy]:
+    """By request, victim, method and ε. A case that could not be attacked keeps its clean image."""
+    labels = Labels(results.manifest["labels"])
+    samples: dict[tuple[str, str, str, Any], list[tuple[Truth, Any]]] = defaultdict(list)
+    for case, rows, clean, record in results.whole():
+        if case["annotations"] is None:
+            continue
+        faint = {key: _as_rows(scene[2], labels) for key, scene in record["scenes"].items()}
+        before = {row["victim"]: faint[row["scene_key"]] for row in clean}
+        for victim, found in before.items():
+            samples[case["group"], victim, *CLEAN].append((case["annotations"], found))
+        for row in rows:
+            if row["status"] != "failed" and row["victim"] in before:
+                found = faint[row["scene_key"]] if row["attacked"] else before[row["victim"]]
+                samples[case["group"], row["victim"], row["method"], row["eps"]].append(
+                    (case["annotations"], found)
+                )
+    return {key: _evaluate(images, labels) for key, images in samples.items()}
+
+
+def _as_rows(objects: list[Any], labels: Labels) -> Any:
+    rows = [
+        [labels.position(label), *box, score] for label, box, score in objects if label in labels
+    ]
+    return np.array(rows, dtype=np.float32).reshape(-1, 6)
+
+
+def _evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    dataset = _coco([({}, truth) for truth, _ in images], labels)
+    found = [
+        {
+            "image_id": number,
+            "category_id": int(row[0]) + 1,
+            "bbox": _xywh(row[1:5]),
+            "score": row[5],
+        }
+        for number, (_, rows) in enumerate(images, start=1)
+        for row in rows.tolist()
+    ]
+    if not found or not dataset["annotations"]:
+        return Accuracy(0.0, 0.0, len(images))
+    truth = COCO(dataset)
+    evaluation = COCOeval_faster(
+        truth, truth.loadRes(found), "bbox", print_function=lambda *_: None
+    )
+    evaluation.run()
+    return Accuracy(
+        max(float(evaluation.stats[0]), 0), max(float(evaluation.stats[1]), 0), len(images)
+    )
+
+
+def as_coco(results: Results) -> dict[str, Any]:
+    """Each attacked image with the true objects of its clean image."""
+    images: dict[tuple[Any, ...], tuple[dict[str, Any], Truth]] = {}
+    for case, rows, _, _ in results.whole():
+        for row in (row for row in rows if row["attacked"]):
+            plan = row["plan"]
+            guessed = [
+                {"label": o["was"], "box": o["box"], "ignore": False}
+                for o in plan["objects"]
+                if o["was"]
+            ]
+            about = {
+                "file_name": row["attacked"],
+                "width": plan["width"],
+                "height": plan["height"],
+                "model_labelled": case["annotations"] is None,
+                **{key: row[key] for key in ("case", "method", "eps", "target")},
+            }
+            truth = guessed if case["annotations"] is None else case["annotations"]
+            images.setdefault(
+                (row["case"], row["method"], row["eps"], row["attacked"]), (about, truth)
+            )
+    return _coco(images.values(), Labels(results.manifest["labels"]))
+
+
+def _coco(images: Iterable[tuple[dict[str, Any], Truth]], labels: Labels) -> dict[str, Any]:
+    dataset: dict[str, Any] = {
+        "info": {"description": "Attacked by Trompe"},
+        "images": [],
+        "annotations": [],
+    }
+    dataset["categories"] = [{"id": at + 1, "name": name} for at, name in enumerate(labels)]
+    for number, (about, truth) in enumerate(images, start=1):
+        dataset["images"].append({"id": number, **about})
+        for item in (item for item in truth if item["label"] in labels):
+            box = _xywh(item["box"])
+            dataset["annotations"].append(
+                {
+                    "id": len(dataset["annotations"]) + 1,
+                    "image_id": number,
+                    "category_id": labels.position(item["label"]) + 1,
+                    "bbox": box,
+                    "area": box[2] * box[3],
+                    "iscrowd": int(item["ignore"]),
+                }
+            )
+    return dataset
+
+
+def _xywh(box: Any) -> list[float]:
+    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]

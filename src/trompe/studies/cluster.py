@@ -1,0 +1,116 @@
+"""A study on Dask distributed. Workers need the same files at the same paths as this process."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trompe.errors import TrompeError, explained, needs_extra
+from trompe.progress import Progress
+from trompe.studies.bench import Bench
+from trompe.studies.casework import work_on
+from trompe.studies.config import Study
+from trompe.studies.draw import StudyCase
+from trompe.studies.store import Store
+
+_CORES_PER_WORKER = 4
+
+
+def on_cluster(
+    bench: Bench,
+    store: Store,
+    batches: Sequence[Sequence[StudyCase]],
+    address: str,
+    workers: int | None,
+    progress: Progress,
+) -> Iterator[tuple[Sequence[StudyCase], list[str]]]:
+    """Each batch as it finishes. Dask gives the work of a worker that is lost to another."""
+    with needs_extra("cluster", "--cluster"):
+        from distributed import Client, KilledWorker, as_completed
+
+    with ExitStack() as stack:
+        local = address.lower() == "local"
+        with explained(f"cannot use the cluster {address}"):
+            target = stack.enter_context(_local_cluster(workers)) if local else address
+            client = stack.enter_context(Client(target, timeout=30, set_as_default=False))
+        if not client.nthreads():
+            progress.say("Waiting for workers to join the cluster.")
+        job = (bench.study.model_dump_json(), str(bench.base.resolve()), bench.device, bench.key)
+        futures = {
+            client.submit(_work, job, store.folder.resolve(), batch, pure=False): batch
+            for batch in batches
+        }
+        stack.callback(lambda: client.cancel(list(futures)))
+        for future in as_completed(list(futures), loop=client.loop):
+            batch = futures.pop(future)
+            try:
+                yield batch, future.result()
+            except KilledWorker:
+                raise TrompeError(
+                    f"workers keep dying on {batch[0].path}; give them more memory, and run again"
+                ) from None
+            except (TrompeError, OSError):
+                raise
+            except Exception as error:
+                raise TrompeError(
+                    f"the cluster {address} was lost or failed ({error!r:.200}); run again to resume"
+                ) from error
+
+
+def _local_cluster(workers: int | None) -> Any:
+    from distributed import LocalCluster
+
+    cores = torch.get_num_threads()
+    workers = workers or torch.cuda.device_count() or max(cores // _CORES_PER_WORKER, 2)
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // workers, 1))
+    import dask
+
+    limits = {
+        f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": threads
+        for name in ("OMP", "MKL")
+    }
+    dask.config.set(limits)
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        memory_limit=0,
+        silence_logs=logging.ERROR,
+    )
+
+
+def _work(
+    job: tuple[str, str, str | None, str], folder: Path, batch: Sequence[StudyCase]
+) -> list[str]:
+    with _ONE_AT_A_TIME:
+        return work_on(_bench(*job), Store(folder), batch)
+
+
+_ONE_AT_A_TIME = threading.Lock()  # a worker's threads share its models
+
+
+@lru_cache(maxsize=1)
+def _bench(study: str, base: str, device: str | None, key: str) -> Bench:
+    from distributed import get_worker
+
+    # Local workers are numbered. Others are expected to see only their own GPU.
+    if (
+        device is None
+        and isinstance(number := get_worker().name, int)
+        and torch.cuda.is_available()
+    ):
+        device = f"cuda:{number % torch.cuda.device_count()}"
+    bench = Bench(Study.model_validate_json(study), Path(base), device)
+    if bench.key != key:
+        raise TrompeError(
+            "a worker sees other models or files than this machine; give them all the same"
+        )
+    return bench

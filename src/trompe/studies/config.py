@@ -1,0 +1,119 @@
+"""A study's TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from trompe.errors import TrompeError, explained, suggestion
+from trompe.files import read_text
+from trompe.loops.few_query import DEFAULT_RETRIES
+from trompe.request import Request, parse_eps, request_from_dict
+from trompe.validation import tidy_key, validated
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _budgets(value: Any) -> Any:
+    return list(dict.fromkeys(map(parse_eps, _listed(value))))
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Budgets = Annotated[list[int | Literal["min"]], BeforeValidator(_budgets), Field(min_length=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+    takes_options: ClassVar[bool] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        table = {tidy_key(key): value for key, value in table.items()}
+        for key in table.keys() - cls.model_fields.keys():
+            hint = suggestion(key, cls.model_fields)
+            misspelt = any(
+                f'"{name}"' in hint and name not in table for name in ("planner", "perturber")
+            )
+            if not cls.takes_options or misspelt:
+                raise ValueError(f'unknown key "{key}"{hint}')
+        return table
+
+
+class RequestTable(_Table):
+    name: str | None = None
+    target: Any = None
+    object: Any = None
+    count: Any = None
+    hide: Any = None
+
+    @property
+    def request(self) -> Request:
+        return request_from_dict(self.model_dump(exclude={"name"}), "requests")
+
+    @property
+    def title(self) -> str:
+        return self.name or str(self.request)
+
+
+class MethodTable(_Table):
+    """Any other key is an option of the planner or the perturber."""
+
+    takes_options = True
+    name: str | None = None
+    planner: str | None = None
+    perturber: str
+    eps: Budgets | None = None
+    pspm: str | None = None
+    any_pspm: bool = False
+    retries: int = Field(DEFAULT_RETRIES, ge=0)
+    evade: str | None = None
+
+
+class Study(_Table):
+    title: str | None = None
+    images: str | None = None
+    part: str | None = None
+    annotations: str | None = None
+    split: str | None = None
+    objects: tuple[int, int] | None = None
+    cases: Annotated[int, Field(ge=1, le=1_000_000)] | str
+    seed: int = 0
+    surrogates: Names = Field(min_length=1)
+    victims: Names = []
+    eps: Budgets = [10]
+    context: str = "coco"
+    defender_context: str | None = None
+    eta: float = Field(0, ge=0)
+    defences: Names = ["clique"]
+    batch: int | None = Field(None, ge=1)
+    requests: Annotated[list[RequestTable], BeforeValidator(_listed)] = []
+    methods: Annotated[list[MethodTable], BeforeValidator(_listed), Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _can_draw_cases(self) -> "Study":
+        if isinstance(self.cases, int) and not (self.images and self.requests):
+            raise ValueError("drawing cases takes `images` and at least one [[requests]] table")
+        if self.objects and not 0 <= self.objects[0] <= self.objects[1]:
+            raise ValueError("`objects` is the least and the most objects, such as [2, 6]")
+        titles = [table.title for table in self.requests]
+        if len(set(titles)) < len(titles):
+            raise ValueError("two [[requests]] are the same")
+        return self
+
+
+def read_study(path: Path) -> Study:
+    text = read_text(path)
+    with explained(f"{path} is not valid TOML"):
+        table = tomllib.loads(text)
+    study = validated(Study, table, str(path))
+    if isinstance(study.cases, str) and study.cases.strip().lstrip("-").isdigit():
+        raise TrompeError(
+            f"{path}: cases must be a number from 1 to 1,000,000, without quotes, or a file"
+        )
+    return study
