@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, clip_boxes_to_image
 
 from trompe.context import BUILT_IN, load_context
 from trompe.detectors.base import Detector
@@ -71,12 +71,11 @@ def examine(detector: Detector, image: Image) -> Iterator[Check]:
 def disagreement(surrogate: Surrogate, image: Image, scene: Scene) -> list[float]:
     """For each reported object, how far the score of its nearest candidate is; 1 if it has none."""
     (candidates,) = surrogate.candidates([as_tensor(image, surrogate.device).float()])
+    boxes = clip_boxes_to_image(candidates.boxes, (scene.height, scene.width))
     gaps = []
     for found in scene.objects:
         box = candidates.boxes.new_tensor([found.box])
-        close = (box_iou(box, candidates.boxes)[0] > _SAME_BOX) | (
-            (candidates.boxes - box).abs().amax(1) < 2
-        )
+        close = (box_iou(box, boxes)[0] > _SAME_BOX) | ((boxes - box).abs().amax(1) < 2)
         scores = candidates.log_odds(close.nonzero()[:, 0])[
             :, surrogate.classes.position(found.label)
         ].sigmoid()

@@ -68,7 +68,7 @@ class Surrogate:
         return self.detector.detect(image)
 
     def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
-        """For each image, in its own pixels. Canvases of one size go through together."""
+        """For each image, in its own pixels and unclipped. Canvases of one size go through together."""
         seen = [self._filtered(image) for image in images]
         frames = [self.network.frame(*image.shape[1:]) for image in seen]
         found: dict[int, Candidates] = {}
@@ -82,8 +82,6 @@ class Surrogate:
                 boxes = boxes * new(
                     [width / seen[index].shape[2], height / seen[index].shape[1]] * 2
                 )
-                # A box that sticks out must still feel a pull, so the clipping has no gradient.
-                boxes = boxes + (boxes.clamp(new(0), new([width, height] * 2)) - boxes).detach()
                 found[index] = replace(candidates, boxes=boxes)
         return [found[index] for index in range(len(images))]
 

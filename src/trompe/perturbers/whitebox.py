@@ -9,15 +9,18 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
 
+from trompe.detectors.candidates import Candidates
 from trompe.detectors.surrogate import Surrogate
 from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
+from trompe.perturbers.goal import Goal
 from trompe.perturbers.gradients import ExtraLoss, gradients
-from trompe.perturbers.loss import VICTIM_WEIGHT, Goal, K, plan_distance
+from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, K, plan_distance
 from trompe.plan import Plan
 
-_MOMENTUM = K("MO", 0.6)
+_MOMENTUM = K("MO", 0.65)
+_PATIENCE = 60  # steps without one more helper, once nothing else is amiss
 
 
 def whitebox(
@@ -29,62 +32,49 @@ def whitebox(
     extra_loss: ExtraLoss | None = None,
     on_step: OnStep | None = None,
     *,
-    steps: Annotated[int, Field(ge=0)] = 200,
+    steps: Annotated[int, Field(ge=0)] = 300,
 ) -> list[Perturbed]:
-    """At most `steps` steps. If the plan is never reached, the image that came nearest."""
+    """At most `steps` steps. If the plan is never reached, the image that came nearest.
+
+    An extra loss must also have fallen to zero for it to stop early.
+    """
     searches = [_Search(*case, surrogates, eps) for case in zip(images, plans, rngs, strict=True)]
     active = searches
     for step in range(steps + 1):
         for search in active:
-            search.begin_step(step)
+            search.begin_step(step, extra_loss)
         for position, surrogate in enumerate(surrogates):
-            found = surrogate.candidates([search.pixels for search in active])
-            weight = VICTIM_WEIGHT * (1 + K("VG", 2) * step / max(steps, 1))
-            distances = [
-                plan_distance(candidates, search.goals[position], weight)
-                for search, candidates in zip(active, found, strict=True)
-            ]
-            for search, distance in zip(active, distances, strict=True):
-                search.note(distance.faults, distance.loss)
-            if position == len(surrogates) - 1:
-                for search in active:
-                    search.end_look(may_stop=extra_loss is None)
-                if step == steps or all(search.done for search in active):
-                    break
-            losses = [distance.loss for distance in distances]
             pixels = [search.pixels for search in active]
-            for search, gradient in zip(
-                active, gradients(losses, pixels, surrogate.detector.name), strict=True
-            ):
-                search.add(gradient, search.losses[position])
-        active = [search for search in active if not search.done]
-        if not active or step == steps:
-            break
+            found = surrogate.candidates(pixels)
+            losses = [
+                search.measure(position, one) for search, one in zip(active, found, strict=True)
+            ]
+            if position == len(surrogates) - 1:
+                # Before the last backward pass, which the final image does not need.
+                finished = [search.review() for search in active]
+                if step == steps or all(finished):
+                    return [Perturbed(search.best, search.steps) for search in searches]
+            slopes = gradients(losses, pixels, surrogate.detector.name)
+            for search, slope, loss in zip(active, slopes, losses, strict=True):
+                search.add(slope, loss)
+        active = [search for search, done in zip(active, finished, strict=True) if not done]
         for search in active:
-            if extra_loss:
-                penalty = extra_loss(search.pixels, search.plan, search.rng)
-                search.add(
-                    gradients([penalty], [search.pixels], "the extra loss")[0], sum(search.losses)
-                )
-            search.move(eps * _step_share(step, steps, eps))
+            search.move(_step_length(step, steps, eps))
         if on_step:
             on_step(step + 1, steps)
-    return [Perturbed(search.best, search.steps) for search in searches]
+    raise AssertionError("the last step returns")
 
 
-def _step_share(step: int, steps: int, eps) -> float:
-    """Of ε: long steps while the plan is far, then shorter ones to settle on it."""
-    return (
-        K("LR", 0.7)
-        * eps ** -K("EP", 0.6)
-        / (1 + step / K("DK", 10)) ** K("PW", 0.5)
-        * (1 + math.cos(math.pi * step / steps))
-        / 2
+def _step_length(step: int, steps: int, eps: int) -> float:
+    """In grey levels: long while the plan is far, then shorter to settle on it."""
+    first = max(K("LR", 0.7) * eps**0.5, eps / max(steps, 1))  # a short run must still reach ε
+    return float(
+        first / math.sqrt(1 + step / K("DK", 10)) * (1 + math.cos(math.pi * step / steps)) / 2
     )
 
 
 class _Search:
-    """One image's descent."""
+    """One image's descent. The networks see it rounded, as it would be saved."""
 
     pixels: Tensor
 
@@ -95,41 +85,57 @@ class _Search:
         self.goals = [Goal.of(plan, surrogate) for surrogate in surrogates]
         self.ball = Ball(image, eps, surrogates[0].device)
         self.velocity = torch.zeros_like(self.ball.position)
-        self.best, self.best_rank = image, (math.inf, 0.0, 0.0, 0.0)
-        self.steps, self.done = 0, False
+        self.best, self.best_rank = image, (math.inf, 0.0, 0.0, 0.0, 0.0)
+        self.steps = self.improved_at = 0
+        self.victim_weight = VICTIM_WEIGHT
 
-    def begin_step(self, step: int) -> None:
-        self.steps = step
-        self.pixels = self.ball.rounded()
-        self.faults, self.losses = [0, 0, 0], list[float]()
+    def begin_step(self, step: int, extra_loss: ExtraLoss | None) -> None:
+        self.steps, self.pixels = step, self.ball.rounded()
+        self.distances: list[Distance] = []
         self.velocity *= _MOMENTUM
+        self.penalty = 0.0
+        if extra_loss and (penalty := extra_loss(self.pixels, self.plan, self.rng)) != 0:
+            self.penalty = float(penalty.detach())
+            self.add(gradients([penalty], [self.pixels], "the extra loss")[0], penalty)
 
-    def note(self, faults: tuple[int, int, int], loss: Tensor) -> None:
-        self.faults = [before + more for before, more in zip(self.faults, faults, strict=True)]
-        self.losses.append(float(loss.detach()))
+    def measure(self, position: int, candidates: Candidates) -> Tensor:
+        self.distances.append(plan_distance(candidates, self.goals[position], self.victim_weight))
+        return self.distances[-1].loss
 
-    def end_look(self, may_stop: bool) -> None:
-        """Keep this image if it is the best so far, and stop if inference agrees that it is right."""
-        rank = (
-            self.faults[0],
-            self.faults[1],
-            self.faults[2],
-            sum(self.losses) if may_stop else -self.steps,
-        )
+    def review(self) -> bool:
+        """Keep this image if it is the best so far, and say whether to stop."""
+        victims, strays, helpers = map(sum, zip(*(d.faults for d in self.distances), strict=True))
+        # Where the budget cannot pay for everything, the request comes before the helpers.
+        self.victim_weight *= K("VG", 1.03) if victims and self.victim_weight < 30 else 1
+        loss = sum(float(distance.loss.detach()) for distance in self.distances)
+        rank = victims, strays, self.penalty, helpers, loss / self.victim_weight
+        if rank[:4] < self.best_rank[:4]:
+            self.improved_at = self.steps
         if rank < self.best_rank:
             self.best, self.best_rank = self.ball.image(), rank
-        if may_stop and not any(self.faults):
-            image = self.ball.image()
-            scenes = (surrogate.detect(image) for surrogate in self.surrogates)
-            if all(self.plan.carried_out(s).all() and not self.plan.strays(s) for s in scenes):
-                self.best, self.done = image, True
+        if not any(rank[:4]) and self._is_reported(image := self.ball.image()):
+            self.best = image
+            return True
+        return not any(self.best_rank[:3]) and self.steps - self.improved_at >= _PATIENCE
 
-    def add(self, gradient: Tensor, loss: float) -> None:
-        # Networks' gradients differ in size by orders, so each counts by how far it has to go.
-        share = loss / (sum(self.losses) + 1e-9) if len(self.surrogates) == 1 else math.sqrt(loss)
+    def _is_reported(self, image: Image) -> bool:
+        """By ordinary inference, which has the last word."""
+        for surrogate in self.surrogates:
+            scene = surrogate.detect(image)
+            known = [
+                item.label is None or item.label in surrogate.classes for item in self.plan.objects
+            ]
+            if self.plan.strays(scene) or not self.plan.carried_out(scene)[known].all():
+                return False
+        return True
+
+    def add(self, gradient: Tensor, loss: Tensor) -> None:
+        """Networks' gradients differ in size by orders, so each counts by how far it has to go."""
+        share = math.sqrt(abs(float(loss.detach()))) ** K("SQ", 1)
         self.velocity.add_(gradient, alpha=share / (float(gradient.abs().mean()) + 1e-30))
 
     def move(self, length: float) -> None:
-        v = self.velocity
-        c = K("CL", 1.0)
-        self.ball.move((v / (c * v.abs().mean() + 1e-30)).clamp_(-K("CM", 1), K("CM", 1)), -length)
+        """As a signed step, except that pixels with little say move less."""
+        self.ball.move(
+            (self.velocity / (self.velocity.abs().mean() + 1e-30)).clamp_(-1, 1), -length
+        )

@@ -1,14 +1,18 @@
 """What the guard measures. Each signal grows with suspicion, and blames one object."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-WORKING_SIZE = 640
-FAINT_SCORE = 0.02
-_SAME_PLACE = 0.3
+from trompe.defences.finding import Signal
+from trompe.images import Image, through_jpeg
+from trompe.scene import Scene
+
+if TYPE_CHECKING:
+    from trompe.detectors.base import Detector
 
 
-class Signal(NamedTuple):
-    name: str
-    value: float
-    reason: str
-    object: int | None = None
+def measure(
+    scene: Scene, image: Image, detector: "Detector", second: "Detector | None"
+) -> list[Signal]:
+    cleaned = detector.detect(through_jpeg(image, 50))
+    gone = [label for label in scene.labels if label not in cleaned.labels]
+    return [Signal("fading", len(gone), "objects fade when the image is cleaned")]

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from trompe.detectors.base import Detector, Predictions
 from trompe.detectors.frame import Frame, centred
@@ -46,7 +46,9 @@ class OnnxDetector(Detector):
             outputs = session(family.normalised(self.test_canvas()))
         self.gives_detections = _as_detections(outputs) is not None
         count = self._class_count(outputs)
-        self._stretches = family is NANODET and is_nanodet_plus(outputs[0].shape[1], self.canvas)
+        self._stretches = family.name == NANODET.name and is_nanodet_plus(
+            outputs[0].shape[1], self.canvas
+        )
 
         names = labels or session.names
         if names is None and count not in (len(COCO_LABELS), None):
@@ -120,6 +122,8 @@ class OnnxDetector(Detector):
         if decoded.objectness is not None:
             alive = decoded.objectness[0] > threshold
             boxes, chances = boxes[alive], chances[alive] * decoded.objectness[0][alive, None]
+        if self.family.clips_before_nms:
+            boxes = clip_boxes_to_image(boxes, self.canvas)
         passing = chances > threshold
         if not self.family.multi_label:
             passing &= torch.arange(chances.shape[1]) == chances.argmax(1, keepdim=True)

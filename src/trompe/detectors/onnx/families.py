@@ -26,6 +26,7 @@ class Family:
     nms: float = 0.45
     max_objects: int = 300
     multi_label: bool = False
+    clips_before_nms: bool = False
 
     def normalised(self, canvases: Tensor) -> Tensor:
         """RGB from 0 to 255, [B,3,H,W] → the network's input."""
@@ -53,5 +54,6 @@ NANODET = Family(
     nms=0.6,
     max_objects=100,
     multi_label=True,
+    clips_before_nms=True,
 )
 FAMILIES = (YOLOX, YOLOV5, YOLOV8, NANODET)

@@ -77,7 +77,7 @@ def nanodet(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
     weights = bins.unflatten(2, (4, _DISTANCE_BINS)).permute(0, 3, 2, 1).softmax(1)
     distances = (weights * lengths[:, None, None]).sum(1).transpose(1, 2)
     boxes = torch.cat([centres - distances[..., :2], centres + distances[..., 2:]], -1) * strides
-    return Decoded(boxes.clamp(boxes.new_tensor(0), boxes.new_tensor(canvas[::-1] * 2)), chances)
+    return Decoded(boxes, chances)
 
 
 def is_nanodet_plus(rows: int, canvas: Size) -> bool:
