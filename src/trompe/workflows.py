@@ -19,8 +19,9 @@ from trompe.report.study import write_study_report
 from trompe.studies.bench import Bench
 from trompe.studies.config import read_study
 from trompe.studies.estimate import Estimate
-from trompe.studies.results import Results, merge
+from trompe.studies.results import Results
 from trompe.studies.run import dry_run, run
+from trompe.studies.shards import merge
 from trompe.studies.store import Store
 
 
@@ -36,15 +37,9 @@ def study(
 ) -> Results:
     """Run what is still to do, and write the report. `results.rows` is a list of dicts."""
     part, store, config = Part.parse(shard), Store(Path(out)), read_study(Path(path))
+    bench = Bench(config, Path(path).parent, device)
     with store.opened():
-        run(
-            Bench(config, Path(path).parent, device),
-            store,
-            part,
-            progress or Progress(),
-            cluster,
-            workers,
-        )
+        run(bench, store, part, progress or Progress(), cluster, workers)
         results = Results.read(store)
         write_study_report(results)
     return results
@@ -57,16 +52,17 @@ def check_study(
     return dry_run(Bench(read_study(path), path.parent, device), Store(out), part, progress)
 
 
-def report_study(folders: Sequence[Path], out: Path | None = None) -> Results:
+def report_study(
+    folders: Sequence[Path], out: Path | None = None, progress: Progress | None = None
+) -> Results:
     """Merge the shards into `out`, or into the first of them, and write the report there."""
-    stores = [Store(folder) for folder in folders]
-    if not any(store.exists for store in stores):
-        raise TrompeError(f"{folders[0]} holds no study")
-    for store in stores:
-        if not store.exists:
-            raise TrompeError(
-                f"{store.folder} holds no study; leave it out, and the report names its shard as missing"
-            )
+    stores = [store for store in map(Store, folders) if store.has_cases]
+    if not stores:
+        raise TrompeError(f"{folders[0]} holds no study; name the --out folder of trompe study")
+    # A job of an array may have died before it wrote anything.
+    for folder in folders:
+        if progress and Store(folder) not in stores:
+            progress.say(f"{folder} holds no study, and is left out.")
     into = Store(out) if out else stores[0]
     with into.opened():
         merge(stores, into)

@@ -1,8 +1,8 @@
 from collections import Counter
 
 import pytest
-
 from studies.lab import Lab
+
 from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
 from trompe.detectors.base import Detector

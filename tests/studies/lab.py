@@ -70,3 +70,42 @@ def error_line(result):
     assert errors == result.err.splitlines()[-1:]
     assert "Traceback" not in result.err
     return errors[0]
+
+
+PLANNER = """
+from trompe.planners import start_plan
+
+def planner(scene, request, context, rng):
+    plan = start_plan(scene, request, context)
+    return plan.relabel(dict.fromkeys(plan.helpers, "person"))
+"""
+
+PERTURBER = """
+def perturber(images, plans, surrogates, eps, rngs):
+    return [(image - 1, 1) for image in images]
+"""
+
+DEFENCE = """
+from trompe.defences.finding import Finding
+
+def defence(scene):
+    return Finding(len(scene.objects) > 2, len(scene.objects), "it is crowded")
+"""
+
+# It fails on the pictures named in the file "broken", which is no part of its source.
+DETECTOR = """
+from pathlib import Path
+
+import toy
+from trompe.images import pixel_digest
+
+class detector(toy.Toy):
+    def __init__(self):
+        super().__init__(gain=1.01)
+
+    def detect(self, image):
+        broken = Path(__file__).with_name("broken")
+        if broken.exists() and broken.read_text() in pixel_digest(image):
+            raise RuntimeError("the licence\\nhas expired")
+        return super().detect(image)
+"""

@@ -1,9 +1,9 @@
 import csv
 
 import numpy as np
+from studies.lab import SINGLE, ZQA, lines, where
 
 import trompe
-from studies.lab import SINGLE, ZQA, lines, where
 from trompe.images import load_image
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from trompe.cli import options
-from trompe.cli.output import show, show_json
+from trompe.cli.output import show, show_json, working
 from trompe.errors import TrompeError
 
 
@@ -28,7 +28,9 @@ def report(
 
     first = folders[0]
     if len(folders) > 1 or out or (first / "study.json").exists():
-        show_results(workflows.report_study(folders, out), json)
+        with working() as progress:
+            results = workflows.report_study(folders, out, progress)
+        show_results(results, json)
         return
     if not first.is_dir():
         raise TrompeError(f"no such folder: {first}")

@@ -28,6 +28,8 @@ def study(
     json: options.Json = False,
 ) -> None:
     """Run an experiment that a TOML file describes. Running it again resumes."""
+    if workers and (cluster or "").lower() != "local":
+        raise TrompeError("--workers is for --cluster local; add that, or leave it out")
     with working() as progress:
         from trompe import workflows
 
@@ -50,19 +52,21 @@ def study(
     if failures := results.failures:
         count = len({row["case"] for row in failures})
         raise TrompeError(
-            f"{count} of the cases failed, and the rest are saved; run again to retry: {failures[0]['error']}"
+            f"{count} of {len(results.cases)} cases failed, and the rest are saved; "
+            f"mend this and run again: {failures[0]['error']}"
         )
 
 
 def show_results(results: "Results", json: bool) -> None:
     from trompe.report import rates
     from trompe.report.study import notes, shortened
+    from trompe.report.summary import summary
 
     for note in notes(results):
         tell(note)
     page = results.store.folder / "report.html"
     if json:
-        table = rates.summary(results.rows)
+        table = summary(results.rows)
         cells = [dict(zip(table.header, row, strict=True)) for row in table.rows]
         show_json({"report": str(page), "missing_shards": results.missing_shards, "summary": cells})
     else:

@@ -14,7 +14,6 @@ from trompe.studies.rows import counts, fooled, grouped
 from trompe.studies.store import Row
 from trompe.verdict import outcome_of
 
-CELL = ("request", "method", "eps", "victim")
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
 
@@ -32,7 +31,11 @@ def by_victim(
     for values, group in grouped(rows, *keys).items():
         columns = grouped(group, "victim")
         lines.append([*values, *(cell(columns[(v,)]) if (v,) in columns else "" for v in victims)])
-    return Table(title, [*("ε" if key == "eps" else key for key in keys), *victims], lines, note)
+    return Table(title, [*_headings(keys), *victims], lines, note)
+
+
+def _headings(keys: Sequence[str]) -> list[str]:
+    return ["ε" if key == "eps" else key for key in keys]
 
 
 def cell_keys(rows: Sequence[Row]) -> list[str]:
@@ -47,9 +50,14 @@ def fooling_rates(rows: Sequence[Row]) -> Table:
 def plans_followed(rows: Sequence[Row]) -> Table:
     def cell(group: list[Row]) -> str:
         done = [row for row in group if counts(row)]
-        return f"{_mean(done, 'followed'):.0%}, {_mean(done, 'strays'):.1f} strays" if done else ""
+        return (
+            f"{mean_of(done, 'followed'):.0%}, {mean_of(done, 'strays'):.1f} strays" if done else ""
+        )
 
-    note = "The mean share of planned objects reported as planned, and of reports that the plan has no place for."
+    note = (
+        "The mean share of planned objects that are reported as planned, "
+        "and the mean number of reports that the plan has no place for."
+    )
     return by_victim("Plan followed", rows, cell_keys(rows), cell, note)
 
 
@@ -70,7 +78,10 @@ def differences(rows: Sequence[Row]) -> Table:
             lines.append(
                 [request, eps, victim, f"{second} − {first}", gap, "yes" if gap.is_clear else ""]
             )
-    note = "In points of fooling rate, on the same cases. No allowance is made for the number of comparisons."
+    note = (
+        "In points of fooling rate, on the same cases. Clear means that the 95% interval leaves "
+        "out 0; no allowance is made for the number of comparisons."
+    )
     return Table(
         "Paired differences",
         ["request", "ε", "victim", "methods", "difference", "clear"],
@@ -101,8 +112,13 @@ def outcomes(rows: Sequence[Row]) -> Table:
                 ", ".join(f"{n} {c}" for n, c in catchers.items()),
             ]
         )
-    note = "Every case is in one column. The last three are in no rate."
-    return Table("What became of each case", [*keys, *names, "hits flagged by"], lines, note)
+    note = (
+        "Missed: the victim did not report what was asked. Caught: it did, and the clique check "
+        "flagged the image. Cases met already, failed or without an attack are in no rate."
+    )
+    return Table(
+        "What became of each case", [*_headings(keys), *names, "hits flagged by"], lines, note
+    )
 
 
 def problems(rows: Sequence[Row]) -> Table:
@@ -149,47 +165,6 @@ def breakdowns(rows: Sequence[Row]) -> list[Table]:
     ]
 
 
-def summary(rows: Sequence[Row]) -> Table:
-    """summary.csv: plain numbers, a line for each cell."""
-    lines = []
-    for values, group in grouped(rows, *CELL).items():
-        rate, done = fooled(group), [row for row in group if counts(row)]
-        shares = [
-            rate.value,
-            *rate.interval,
-            fooled(group, "hit").value,
-            fooled(group, "at_least").value,
-        ]
-        means = [_mean(done, key) for key in _MEANS]
-        figures = ["" if value != value else round(value, 4) for value in (*shares, *means)]
-        lines.append([*values, len(group), rate.n, rate.successes, *figures])
-    header = [
-        *CELL,
-        "cases",
-        "n",
-        "fooled",
-        "rate",
-        "low",
-        "high",
-        "hit_rate",
-        "at_least_rate",
-        *_MEANS,
-    ]
-    return Table("Summary", header, lines)
-
-
-_MEANS = (
-    "followed",
-    "strays",
-    "placement",
-    "layout_recall",
-    "eps_used",
-    "queries",
-    "steps",
-    "seconds",
-)
-
-
 def finding(rows: Sequence[Row]) -> str:
     """The study in a sentence: for each victim, the attack that fooled it most."""
     best = []
@@ -210,7 +185,7 @@ def finding(rows: Sequence[Row]) -> str:
             )
         else:
             best.append(f"{victim} was never fooled")
-    return "; ".join(best) + "." if best else "No case could be attacked."
+    return "; ".join(best) + "." if best else "No attack counts towards a rate yet."
 
 
 def strength(results: Results) -> list[str]:
@@ -228,7 +203,7 @@ def strength(results: Results) -> list[str]:
     return sentences if singles.n else []
 
 
-def _mean(rows: Sequence[Row], key: str) -> float:
+def mean_of(rows: Sequence[Row], key: str) -> float:
     values = [row[key] for row in rows if row[key] is not None]
     return float(mean(values)) if values else float("nan")
 

@@ -9,9 +9,11 @@ from trompe.loops.campaign import WHITEBOX_NOTE
 from trompe.report import defences, gallery, rates
 from trompe.report.figures import Curve, curves
 from trompe.report.page import short_names, write_page
+from trompe.report.summary import summary
 from trompe.report.table import Table
 from trompe.stats import Rate
-from trompe.studies.accuracy import accuracies, as_coco
+from trompe.studies.accuracy import accuracies
+from trompe.studies.coco import as_coco
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, fooled, grouped
 from trompe.studies.store import Row
@@ -20,7 +22,7 @@ from trompe.studies.store import Row
 def write_study_files(results: Results) -> None:
     folder = results.store.folder
     results.write_rows()
-    write_atomically(folder / "summary.csv", rates.summary(results.rows).csv())
+    write_atomically(folder / "summary.csv", summary(results.rows).csv())
     write_json(folder / "attacked.coco.json", as_coco(results))
 
 
@@ -88,7 +90,8 @@ def notes(results: Results) -> list[str]:
     requests = grouped(results.cases.values(), "group").values()
     if any(len({case["image"] for case in cases}) < len(cases) for cases in requests):
         found.append(
-            "Some images serve in several cases of one request, so the intervals are somewhat too narrow."
+            "Some images serve in several cases of one request, "
+            "so the intervals are somewhat too narrow."
         )
     if any(method["perturber"]["name"] == "whitebox" for method in results.manifest["methods"]):
         found.append(WHITEBOX_NOTE)

@@ -71,7 +71,7 @@ class Table(NamedTuple):
 
 
 def _markdown(cell: Any) -> str:
-    text = re.sub(r"([\\`*_\[\]|])", r"\\\1", " ".join(str(cell).split()))
+    text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", " ".join(str(cell).split()))
     return text.replace("&", "&amp;").replace("<", "&lt;")
 
 

@@ -1,7 +1,6 @@
-"""mAP and recall against the annotations, and the attacked images as a COCO dataset."""
+"""mAP and recall against the annotations."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from trompe.boxes import iou
 from trompe.labels import Labels, label_key
 from trompe.scene import Scene
+from trompe.studies.coco import coco_dataset, xywh
 from trompe.studies.draw import Truth
 from trompe.studies.results import Results
 
@@ -67,12 +67,12 @@ def _as_rows(objects: list[Any], labels: Labels) -> Any:
 def _evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
     from faster_coco_eval import COCO, COCOeval_faster
 
-    dataset = _coco([({}, truth) for truth, _ in images], labels)
+    dataset = coco_dataset([({}, truth) for truth, _ in images], labels)
     found = [
         {
             "image_id": number,
             "category_id": int(row[0]) + 1,
-            "bbox": _xywh(row[1:5]),
+            "bbox": xywh(row[1:5]),
             "score": row[5],
         }
         for number, (_, rows) in enumerate(images, start=1)
@@ -88,56 +88,3 @@ def _evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
     return Accuracy(
         max(float(evaluation.stats[0]), 0), max(float(evaluation.stats[1]), 0), len(images)
     )
-
-
-def as_coco(results: Results) -> dict[str, Any]:
-    """Each attacked image with the true objects of its clean image."""
-    images: dict[tuple[Any, ...], tuple[dict[str, Any], Truth]] = {}
-    for case, rows, _, _ in results.whole():
-        for row in (row for row in rows if row["attacked"]):
-            plan = row["plan"]
-            guessed = [
-                {"label": o["was"], "box": o["box"], "ignore": False}
-                for o in plan["objects"]
-                if o["was"]
-            ]
-            about = {
-                "file_name": row["attacked"],
-                "width": plan["width"],
-                "height": plan["height"],
-                "model_labelled": case["annotations"] is None,
-                **{key: row[key] for key in ("case", "method", "eps", "target")},
-            }
-            truth = guessed if case["annotations"] is None else case["annotations"]
-            images.setdefault(
-                (row["case"], row["method"], row["eps"], row["attacked"]), (about, truth)
-            )
-    return _coco(images.values(), Labels(results.manifest["labels"]))
-
-
-def _coco(images: Iterable[tuple[dict[str, Any], Truth]], labels: Labels) -> dict[str, Any]:
-    dataset: dict[str, Any] = {
-        "info": {"description": "Attacked by Trompe"},
-        "images": [],
-        "annotations": [],
-    }
-    dataset["categories"] = [{"id": at + 1, "name": name} for at, name in enumerate(labels)]
-    for number, (about, truth) in enumerate(images, start=1):
-        dataset["images"].append({"id": number, **about})
-        for item in (item for item in truth if item["label"] in labels):
-            box = _xywh(item["box"])
-            dataset["annotations"].append(
-                {
-                    "id": len(dataset["annotations"]) + 1,
-                    "image_id": number,
-                    "category_id": labels.position(item["label"]) + 1,
-                    "bbox": box,
-                    "area": box[2] * box[3],
-                    "iscrowd": int(item["ignore"]),
-                }
-            )
-    return dataset
-
-
-def _xywh(box: Any) -> list[float]:
-    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]

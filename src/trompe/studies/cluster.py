@@ -3,8 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from trompe.studies.draw import StudyCase
 from trompe.studies.store import Store
 
 _CORES_PER_WORKER = 4
+_ONE_AT_A_TIME = threading.Lock()  # a worker's threads share its models
 
 
 def on_cluster(
@@ -29,7 +30,7 @@ def on_cluster(
     address: str,
     workers: int | None,
     progress: Progress,
-) -> Iterator[tuple[Sequence[StudyCase], list[str]]]:
+) -> Generator[tuple[Sequence[StudyCase], list[str]]]:
     """Each batch as it finishes. Dask gives the work of a worker that is lost to another."""
     with needs_extra("cluster", "--cluster"):
         from distributed import Client, KilledWorker, as_completed
@@ -59,42 +60,44 @@ def on_cluster(
                 raise
             except Exception as error:
                 raise TrompeError(
-                    f"the cluster {address} was lost or failed ({error!r:.200}); run again to resume"
+                    f"the cluster {address} failed ({error!r:.200}); run again to resume"
                 ) from error
 
 
-def _local_cluster(workers: int | None) -> Any:
+@contextmanager
+def _local_cluster(workers: int | None) -> Iterator[Any]:
+    import dask
     from distributed import LocalCluster
 
     cores = torch.get_num_threads()
     workers = workers or torch.cuda.device_count() or max(cores // _CORES_PER_WORKER, 2)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // workers, 1))
-    import dask
-
     limits = {
         f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": threads
         for name in ("OMP", "MKL")
     }
-    dask.config.set(limits)
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        memory_limit=0,
-        silence_logs=logging.ERROR,
-    )
+    with (
+        dask.config.set(limits),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.ERROR,
+        ) as cluster,
+    ):
+        yield cluster
 
 
 def _work(
     job: tuple[str, str, str | None, str], folder: Path, batch: Sequence[StudyCase]
 ) -> list[str]:
+    if not (store := Store(folder)).exists:
+        raise TrompeError(f"a worker cannot see {folder}; put --out on a disk that they all share")
     with _ONE_AT_A_TIME:
-        return work_on(_bench(*job), Store(folder), batch)
-
-
-_ONE_AT_A_TIME = threading.Lock()  # a worker's threads share its models
+        return work_on(_bench(*job), store, batch)
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
-"""A study's cases. They depend on the seed, the images and the first surrogate, and nothing else."""
+"""A study's cases. They depend on no method, victim or defence."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,20 +8,28 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from trompe.cases import Case, check_request
+from pydantic import BaseModel
+
+from trompe.cases import Case
 from trompe.datasets import EVERY_SPLIT, Dataset, load_dataset
 from trompe.errors import TrompeError, explained
-from trompe.files import digest, file_digest, portable_path, read_json, write_json
-from trompe.images import list_images, load_image, pixel_digest
+from trompe.files import digest, portable_path
+from trompe.images import list_images
 from trompe.parts import Part
 from trompe.progress import Progress
-from trompe.request import Request, read_requests
+from trompe.request import ImageRequest, Request, read_requests
 from trompe.result import relative_path
-from trompe.scene import Scene
 from trompe.studies.bench import Bench
+from trompe.studies.sights import Sights
+from trompe.validation import validated
 
 Truth = list[dict[str, Any]]  # label, box, and whether to ignore it, as a crowd or a difficult one
-_SAVE_EVERY = 50
+
+
+class _Annotation(BaseModel):
+    label: str
+    box: tuple[float, float, float, float]
+    ignore: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,37 +65,30 @@ class StudyCase:
 
 
 class Drawer:
-    """Remembers what the first surrogate saw in each file, so that resuming is quick."""
-
-    def __init__(self, bench: Bench, folder: Path | None, dataset: Dataset | None = None) -> None:
+    def __init__(
+        self, bench: Bench, folder: Path, dataset: Dataset | None = None, writes: bool = True
+    ) -> None:
         self.bench, self.study, self.dataset = bench, bench.study, dataset
         if dataset is None and self.study.annotations:
             path = bench.base / portable_path(self.study.annotations)
             self.dataset = load_dataset(path, self.study.split or EVERY_SPLIT)
-        self._detector = bench.attacker.detectors[0]
-        name = digest(self._detector.fingerprint, self._detector.labels)
-        self._file = folder and folder / "store" / f"seen-{name}.json"
-        self._seen: dict[str, Any] = (
-            read_json(self._file) if self._file and self._file.exists() else {}
-        )
+        self._sights = Sights(bench.attacker.detectors[0], folder / "store", writes)
         self._repeats: Counter[str] = Counter()
 
     def cases(self, progress: Progress) -> list[StudyCase]:
         if isinstance(self.study.cases, str):
             total, found = self._listed(self.bench.base / portable_path(self.study.cases))
         else:
-            paths = list_images([self.bench.base / portable_path(str(self.study.images))])
-            part = Part.parse(self.study.part)
-            paths = [path for position, path in enumerate(paths) if part.holds(position)]
-            paths.sort(key=lambda path: digest(self.study.seed, path.name))
             total = self.study.cases * len(self.study.requests)
-            found = islice(self.drawn(paths), total)
+            found = self.drawn(self._shuffled_images(), most=self.study.cases)
         progress.start("drawing cases", total)
         cases = []
-        for case in found:
-            cases.append(case)
-            progress.advance()
-        self.save()
+        try:
+            for case in found:
+                cases.append(case)
+                progress.advance()
+        finally:
+            self.save()
         if not cases:
             raise TrompeError("no image has a number of detections within `objects`; widen it")
         if self.dataset and all(case.truth is None for case in cases):
@@ -95,13 +97,24 @@ class Drawer:
             progress.say(f"The images allow only {len(cases)} different cases, not {total}.")
         return cases
 
+    def _shuffled_images(self) -> list[Path]:
+        paths = list_images([self.bench.base / portable_path(str(self.study.images))])
+        # VOC keeps the photographs of all its splits in one folder.
+        if self.dataset and self.study.split:
+            paths = [path for path in paths if self.dataset.position_of(path) is not None]
+            if not paths:
+                raise TrompeError(f'no image of {self.study.images} is in "{self.study.split}"')
+        part = Part.parse(self.study.part)
+        paths = [path for position, path in enumerate(paths) if part.holds(position)]
+        return sorted(paths, key=lambda path: digest(self.study.seed, path.name))
+
     def _listed(self, path: Path) -> tuple[int, Iterator[StudyCase]]:
         rows = read_requests(path)
         for request in dict.fromkeys(
             Request(r.request.target, None, None, r.request.hide) for r in rows
         ):
             with explained(str(path)):
-                check_request(request, self.bench.attacker.context)
+                self.bench.check_request(request)
         return len(rows), (
             self._case(
                 row.image,
@@ -109,39 +122,42 @@ class Drawer:
                 str(row.extra.get("group") or row.request.kind),
                 position,
                 0,
-                row.extra.get("annotations"),
+                _listed_truth(row, path),
             )
             for position, row in enumerate(rows)
         )
 
-    def drawn(self, paths: Sequence[Path], turns: int | None = None) -> Iterator[StudyCase]:
-        """Every request on each image in turn, and then again, for as long as new cases come up."""
-        low, high = self.study.objects or (0, float("inf"))
+    def drawn(
+        self, paths: Sequence[Path], turns: int | None = None, most: float = math.inf
+    ) -> Iterator[StudyCase]:
+        """Each request on each image in turn, and round again while new cases come up, until it
+        has `most`.
+        """
         images = 0
+        given: Counter[str] = Counter()
         for turn in islice(count(), turns):
             before = images
-            for path in paths:
+            for path in filter(self._is_eligible, paths):
                 cases = [
                     self._case(path, table.request, table.title, images + number, turn)
                     for number, table in enumerate(self.study.requests)
+                    if given[table.title] < most
                 ]
                 fresh = [case for case in cases if case.repeat == 1]
-                if fresh and (
-                    cases[0].picture is None or low <= len(self._look(path)[1].objects) <= high
-                ):
-                    images += 1
-                    yield from fresh
+                given.update(case.title for case in fresh)
+                images += bool(fresh)
+                yield from fresh
+                if all(given[table.title] >= most for table in self.study.requests):
+                    return
             if images == before:
                 return
 
-    def _look(self, path: Path) -> tuple[str, Scene]:
-        key = file_digest(path) if path.is_file() else ""
-        if key not in self._seen:
-            image = load_image(path)
-            self._seen[key] = [pixel_digest(image), self._detector.detect(image).to_dict()]
-            if len(self._seen) % _SAVE_EVERY == 0:
-                self.save()
-        return self._seen[key][0], Scene.from_dict(self._seen[key][1])
+    def _is_eligible(self, path: Path) -> bool:
+        low, high = self.study.objects or (0, math.inf)
+        try:
+            return low <= len(self._sights.of(path)[1].objects) <= high
+        except TrompeError:
+            return True  # it becomes a failed case, and so stays in view
 
     def _case(
         self,
@@ -159,7 +175,7 @@ class Drawer:
         barred += [item["label"] for item in truth or ()]
         picture = case = problem = None
         try:
-            picture, scene = self._look(path)
+            picture, scene = self._sights.of(path)
             case = Case.draw(picture, scene, asked, context, self.study.seed, barred, turn)
         except TrompeError as error:
             problem = str(error)
@@ -180,8 +196,14 @@ class Drawer:
         )
 
     def save(self) -> None:
-        if self._file:
-            write_json(self._file, self._seen)
+        self._sights.save()
+
+
+def _listed_truth(row: ImageRequest, path: Path) -> Truth | None:
+    if (given := row.extra.get("annotations")) is None:
+        return None
+    checked = validated(list[_Annotation], given, f"{path}: the annotations of {row.image.name}")
+    return [item.model_dump(mode="json") for item in checked]
 
 
 def truth_of(data: Dataset, path: Path) -> Truth | None:

@@ -1,8 +1,10 @@
-"""Checking a study's surrogates, and saying what running it will take."""
+"""What running a study will take."""
 
 import inspect
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from trompe.errors import TrompeError
@@ -10,8 +12,11 @@ from trompe.images import Image, load_image
 from trompe.perturbers.gradients import check_gradient
 from trompe.perturbers.transfer import STEPS_PER_EFFORT
 from trompe.spec import Component
-from trompe.studies.bench import Arm, Bench
+from trompe.studies.arms import Arm
+from trompe.studies.bench import Bench
 from trompe.studies.draw import StudyCase
+from trompe.studies.record import CaseRecord
+from trompe.studies.store import Store
 
 _USUAL_WHITEBOX_STEPS = 30
 _USUAL_REPEATS = 3  # of a method that attacks until it succeeds
@@ -24,40 +29,40 @@ class Estimate(NamedTuple):
     seconds: float
 
     def __str__(self) -> str:
-        minutes = self.seconds / 60
-        span = (
-            f"{self.seconds:.0f} s"
-            if minutes < 2
-            else f"{minutes:.0f} min"
-            if minutes < 120
-            else f"{minutes / 60:.1f} h"
-        )
+        if not self.due:
+            return f"All {self.cases} cases are done."
         return (
-            f"{self.cases} cases, {self.due} still to do: up to {self.attacks} attacks, "
-            f"in about {span} on one worker"
+            f"{self.due} of {self.cases} cases to do: {self.attacks} attacks, "
+            f"in about {_span(self.seconds)} on one worker."
         )
 
 
-def estimate(bench: Bench, cases: int, due: Sequence[StudyCase]) -> Estimate:
-    attacks = sum(len(arm.budgets) for arm in bench.arms)
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def estimate(bench: Bench, store: Store, cases: int, due: Sequence[StudyCase]) -> Estimate:
     attackable = [entry for entry in due if entry.case]
     if not attackable:
         return Estimate(cases, len(due), 0, 0)
+    records = (CaseRecord(store, entry) for entry in attackable)
+    left = Counter(
+        (arm.name, eps) for r in records for arm in bench.arms for eps in r.budgets_left(arm)
+    )
     image = load_image(attackable[0].path)
     judging = sum(_seconds(victim.detector.detect, image) for victim in bench.victims)
+    # The methods share their surrogates, but noise has none.
+    surrogates = max((arm.method.attacker.surrogates for arm in bench.arms), key=len)
+    step = sum(_seconds(partial(check_gradient, s), image) for s in surrogates) if left else 0
     seconds = 0.0
-    step_seconds: dict[int, float] = {}
     for arm in bench.arms:
-        surrogates = arm.method.attacker.surrogates
-        for surrogate in surrogates:
-            if id(surrogate.network) not in step_seconds:
-                step_seconds[id(surrogate.network)] = _seconds(
-                    lambda i, s=surrogate: check_gradient(s, i), image
-                )  # type: ignore[misc]
-        step = sum(step_seconds[id(surrogate.network)] for surrogate in surrogates)
-        one = _usual_steps(arm.method.attacker.perturber) * step + judging
-        seconds += sum(_repeats(arm, eps) * one for eps in arm.budgets)
-    return Estimate(cases, len(due), attacks * len(attackable), seconds * len(attackable))
+        attack = _usual_steps(arm.method.attacker.perturber) * step
+        for eps in arm.budgets:
+            once = left[arm.name, eps] * attack + len(attackable) * judging
+            seconds += _repeats(arm, eps) * once
+    return Estimate(cases, len(due), left.total(), seconds)
 
 
 def _seconds(run: Callable[[Image], object], image: Image) -> float:

@@ -1,16 +1,12 @@
-"""Reading a study's results, writing them out, and merging shards."""
+"""Reading a study's results, and writing results.jsonl."""
 
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from trompe.errors import TrompeError
-from trompe.files import digest, write_json_lines
-from trompe.result import relative_path
-from trompe.studies.store import SECTIONS, Record, Row, Store
+from trompe.files import digest, write_atomically, write_json_lines
+from trompe.studies.store import Record, Row, Store
 
 _BULKY = ("plan", "scene")
 
@@ -30,7 +26,7 @@ class Results:
     def read(cls, store: Store) -> "Results":
         cases = {case["id"]: case for case in store.cases()}
         results = cls(store, store.manifest(), cases, [], [], [])
-        for case, rows, clean, _ in results.whole():
+        for _, rows, clean, _ in results.whole():
             results.rows.extend({k: v for k, v in row.items() if k not in _BULKY} for row in rows)
             results.clean.extend({k: v for k, v in row.items() if k not in _BULKY} for row in clean)
         finished = {row["case"] for row in results.rows}
@@ -60,63 +56,28 @@ class Results:
     def failures(self) -> list[Row]:
         return [row for row in self.rows if row["status"] == "failed"]
 
-    def values(self, key: str) -> list[Any]:
-        """A column's values, in the study's order."""
-        return list(dict.fromkeys(row[key] for row in self.rows))
-
     def write_rows(self) -> None:
         """results.jsonl. Rows there that are no longer the study's move to a file in earlier/."""
         path = self.store.folder / "results.jsonl"
-        current = {_identity(row) for _, rows, _, _ in self.whole() for row in rows}
         if path.exists():
-            with path.open(encoding="utf-8") as stream:
-                before = (json.loads(line) for line in stream if line.strip())
-                gone = [
-                    row
-                    for row in before
-                    if row["status"] == "done" and _identity(row) not in current
-                ]
+            current = {c for _, rows, _, _ in self.whole() for row in rows for c in _claims(row)}
+            with path.open(encoding="utf-8", errors="replace") as stream:
+                gone = [line for line in stream if _is_superseded(line, current)]
             if gone:
-                write_json_lines(
-                    self.store.folder / "earlier" / f"results-{digest(gone)}.jsonl", gone
-                )
+                write_atomically(path.parent / "earlier" / f"results-{digest(gone)}.jsonl", gone)
         write_json_lines(path, (row for _, rows, _, _ in self.whole() for row in rows))
 
 
-def _identity(row: Row) -> str:
-    return digest(
-        [row.get(key) for key in ("case", "method", "eps", "victim", "scene_key", "fooled")]
-    )
+def _claims(row: Row) -> set[str]:
+    """One for each defence, so that a row that has only gained a defence is still the same."""
+    if row["status"] != "done":
+        return set()
+    about = [row[key] for key in ("case", "method", "eps", "victim", "scene_key", "fooled")]
+    return {digest(about, finding) for finding in row["defences"].items()}
 
 
-def merge(sources: Sequence[Store], into: Store) -> None:
-    """Copy the work of shards of one study into one folder, which may be the first of them."""
-    first = sources[0]
-    manifest, cases = first.manifest(), first.cases()
-    for other in [*sources[1:], *([into] if into.exists else [])]:
-        same_cases = [case["id"] for case in other.cases()] == [case["id"] for case in cases]
-        if other.manifest()["key"] != manifest["key"] or not same_cases:
-            raise TrompeError(
-                f"{other.folder} and {first.folder} differ in settings, weights or images, so they are not shards of one study"
-            )
-    moved = [
-        case | {"image": relative_path(first.folder / case["image"], into.folder)} for case in cases
-    ]
-    into.define(manifest | {"shards": max(store.manifest()["shards"] for store in sources)}, moved)
-    for source in (store for store in sources if not store.folder.samefile(into.folder)):
-        for case in cases:
-            theirs = source.record(case["id"])
-            if theirs["judged"] and not into.is_finished(case["id"], manifest["key"]):
-                for attack in theirs["attacks"].values():
-                    _copy(source.image_path(attack["picture"]), into.image_path(attack["picture"]))
-                ours = into.record(case["id"])
-                into.save(case["id"], ours | {part: ours[part] | theirs[part] for part in SECTIONS})
-
-
-def _copy(source: Path, target: Path) -> None:
-    if source.exists() and not target.exists():
-        target.parent.mkdir(exist_ok=True)
-        try:
-            target.hardlink_to(source)
-        except OSError:
-            Path(shutil.copy(source, target.with_name(f".{target.stem}.partial"))).replace(target)
+def _is_superseded(line: str, current: set[str]) -> bool:
+    try:
+        return not _claims(json.loads(line)) <= current
+    except (ValueError, LookupError, TypeError):
+        return bool(line.strip())  # someone's edit, which is theirs to throw away

@@ -1,6 +1,7 @@
 """Running a study: on this process, or on a cluster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 from trompe.parts import Part
@@ -15,7 +16,8 @@ from trompe.studies.store import Store
 
 def dry_run(bench: Bench, store: Store, shard: Part, progress: Progress) -> Estimate:
     """Everything that `run` checks, with nothing written."""
-    return _checked(bench, store, Drawer(bench, None), shard, progress)[2]
+    store.require_ours()
+    return _checked(bench, store, Drawer(bench, store.folder, writes=False), shard, progress)[2]
 
 
 def run(
@@ -31,7 +33,7 @@ def run(
     progress.say(str(expected))
     size = bench.study.batch or max(arm.method.attacker.batch_size for arm in bench.arms)
     batches = [due[start : start + size] for start in range(0, len(due), size)]
-    finished: Iterator[tuple[Sequence[StudyCase], list[str]]]
+    finished: Generator[tuple[Sequence[StudyCase], list[str]]]
     if cluster and batches:
         from trompe.studies.cluster import on_cluster
 
@@ -40,11 +42,12 @@ def run(
         finished = ((batch, work_on(bench, store, batch)) for batch in batches)
     progress.start("cases", len(due))
     told: set[str] = set()
-    for batch, problems in finished:
-        for problem in set(problems) - told:
-            progress.say(f"failed: {problem}")
-        told.update(problems)
-        progress.advance(len(batch))
+    with closing(finished):
+        for batch, problems in finished:
+            for problem in sorted(set(problems) - told):
+                progress.say(f"failed: {problem}")
+            told.update(problems)
+            progress.advance(len(batch))
 
 
 def _checked(
@@ -55,7 +58,7 @@ def _checked(
     cases = drawer.cases(progress)
     own = [case for case in cases if shard.holds(case.position)]
     due = [case for case in own if not store.is_finished(case.id, bench.key)]
-    return cases, due, estimate(bench, len(own), due)
+    return cases, due, estimate(bench, store, len(own), due)
 
 
 def manifest(bench: Bench, shard: Part = Part()) -> dict[str, Any]:

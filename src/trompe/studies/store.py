@@ -5,6 +5,7 @@ store/CASE.json            every plan, attack, scene and finding ever made for o
 images/DIGEST.png          the attacked images
 """
 
+import errno
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -47,19 +48,35 @@ class Store:
     def exists(self) -> bool:
         return (self.folder / "study.json").is_file()
 
+    @property
+    def has_cases(self) -> bool:
+        return self.exists and (self.folder / "cases.jsonl").is_file()
+
     @contextmanager
     def opened(self) -> Iterator[None]:
         """For writing, by this process alone, and not over someone else's files."""
+        self.require_ours()
+        with exclusive(self.folder / "store" / "lock", str(self.folder)):
+            for place in (self.folder, self.folder / "store", self.folder / "images"):
+                for left_by_a_kill in place.glob(".*.partial"):
+                    left_by_a_kill.unlink()
+            try:
+                yield
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise TrompeError(
+                    f"no space is left for {self.folder}; the finished work is saved, "
+                    "so make room and run again"
+                ) from error
+
+    def require_ours(self) -> None:
+        if self.folder.is_file():
+            raise TrompeError(f"{self.folder} is a file, where a folder is needed")
         if self.exists:
             self.manifest()
         elif taken := [name for name in _OUTPUTS if (self.folder / name).exists()]:
             raise TrompeError(f"{self.folder / taken[0]} is not a study's; write to another folder")
-        with exclusive(self.folder / "store" / "lock", str(self.folder)):
-            for partial in (
-                p for name in ("store", "images") for p in self.folder.glob(f"{name}/.*.partial")
-            ):
-                partial.unlink()
-            yield
 
     def manifest(self) -> dict[str, Any]:
         path = self.folder / "study.json"

@@ -1,0 +1,64 @@
+"""A study's methods: their names, their options, and the keys that their work is stored by."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trompe.errors import TrompeError, suggestion
+from trompe.loops.method import Budget, Method
+from trompe.perturbers import load_perturber
+from trompe.planners import DEFAULT_PLANNER, load_planner
+from trompe.spec import Component, Spec
+from trompe.studies.config import MethodTable, Study
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One method of a study. Its keys hold all that decides a plan, and an attack on one."""
+
+    name: str
+    method: Method
+    budgets: tuple[Budget, ...]
+    plan_key: str
+    attack_key: str
+
+
+def identity_of(component: Component) -> Any:
+    """A user's part is known by its source, so that moving its file redoes nothing."""
+    return component.source_hash or component.name, dict(component.options)
+
+
+def routed_options(table: MethodTable, base: Path) -> list[dict[str, Any]]:
+    """The table's other keys: those that the planner takes, and those that the perturber does."""
+    parts = [
+        load_planner(table.planner or DEFAULT_PLANNER, base),
+        load_perturber(table.perturber, base),
+    ]
+    options = table.model_extra or {}
+    for key in options:
+        if not any(key in part.option_names for part in parts):
+            known = [*MethodTable.model_fields, *parts[0].option_names, *parts[1].option_names]
+            raise TrompeError(f'unknown key "{key}"{suggestion(key, known)}')
+    return [
+        {key: value for key, value in options.items() if key in part.option_names} for part in parts
+    ]
+
+
+def method_names(study: Study) -> list[str]:
+    """`planner+perturber`, with the options where two would otherwise be alike.
+
+    Tables that the user names alike are one method, as long as their budgets differ.
+    """
+    tables = study.methods
+    short = [t.name or f"{t.planner or DEFAULT_PLANNER}+{t.perturber}" for t in tables]
+    names = []
+    for name, table in zip(short, tables, strict=True):
+        options = table.model_dump(exclude={"name", "planner", "perturber"}, exclude_defaults=True)
+        names.append(name if short.count(name) == 1 or table.name else str(Spec(name, options)))
+    cells = Counter(
+        (name, eps) for name, t in zip(names, tables, strict=True) for eps in t.eps or study.eps
+    )
+    if repeated := [name for (name, _), count in cells.items() if count > 1]:
+        raise TrompeError(f'two [[methods]] are both "{repeated[0]}"; give each a name')
+    return names
