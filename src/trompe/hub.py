@@ -1,5 +1,8 @@
 """Pretrained models from the hub or a folder: the cache first, and never remote code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +11,41 @@ from trompe.errors import TrompeError, explained, one_line
 
 def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
     """`loader.from_pretrained(name)`, which asks the hub only for what is not on disk."""
-    from transformers.utils import logging
-
-    logging.set_verbosity_error()
-    options["trust_remote_code"] = False
-    if Path(name).exists():
-        with explained(f"cannot load the model in {name}"):
-            return loader.from_pretrained(name, local_files_only=True, **options)
+    load = partial(loader.from_pretrained, name, trust_remote_code=False, **options)
+    if Path(name).is_dir():
+        with explained(f"cannot load the model in {name}"), _quiet():
+            return load(local_files_only=True)
+    if Path(name).is_file():
+        raise TrompeError(f"{name} is a file; name the folder that save_pretrained wrote")
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise TrompeError(f"no such folder: {name}")
+    with explained(f"cannot load {name}"), _quiet(), suppress(OSError, ValueError):  # not cached
+        return load(local_files_only=True)
     try:
-        logging.disable_progress_bar()
-        return loader.from_pretrained(name, local_files_only=True, **options)
-    except (OSError, ValueError):
-        logging.enable_progress_bar()
-    try:
-        return loader.from_pretrained(name, **options)
-    except Exception as error:
+        with _quiet(keep_progress=True):
+            return load()
+    except OSError as error:
         raise TrompeError(
             f"{name} is not cached and could not be loaded from huggingface.co; check the name, "
             f"or run once with a connection ({one_line(error)[:160]})"
         ) from error
+    except Exception as error:
+        raise TrompeError(f"cannot load {name}: {one_line(error)}") from error
+
+
+@contextmanager
+def _quiet(keep_progress: bool = False) -> Iterator[None]:
+    """For a while only: these settings belong to the program that uses us."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    hide_progress = logging.is_progress_bar_enabled() and not keep_progress
+    logging.set_verbosity_error()
+    if hide_progress:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if hide_progress:
+            logging.enable_progress_bar()

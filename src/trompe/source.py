@@ -10,7 +10,7 @@ from trompe.files import digest, file_digest
 
 
 def definition_hash(module: ModuleType, name: str) -> str:
-    """A hash of what `name` can depend on: its file, and the modules that it imports from beside it.
+    """A hash of what `name` can depend on: its file, and the modules beside it that it imports.
 
     Functions and classes of the file that nothing else there mentions are left out, so that a
     planner and a defence may share a file.

@@ -1,4 +1,4 @@
-"""One string names any part: `name,key=value`, or `python:module:name,key=value` for a user's own."""
+"""One string names any part: `name,key=value`, or a user's `python:module:name,key=value`."""
 
 import importlib
 import inspect

@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
 from trompe.boxes import Floats, Ints, as_array
 from trompe.errors import TrompeError, explained
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from trompe.detectors.surrogate import Network, Surrogate
 
 UNUSED_LABELS = ("", "n/a", "__background__")
+Side = Annotated[int, Field(ge=32, le=8192)]  # the option `size`
 
 
 class Predictions(NamedTuple):
@@ -56,8 +58,14 @@ class Detector:
             for apply in self.filters:
                 pixels = apply(pixels)
             found = self.predict(pixels, self.threshold if threshold is None else threshold)
+            if not all(0 <= position < len(self.classes) for position in found.classes):
+                last = len(self.classes) - 1
+                raise TrompeError(f"it gave a class outside 0 to {last}; check its labels")
             stretch = np.tile([width / pixels.shape[1], height / pixels.shape[0]], 2)
             boxes = (as_array(found.boxes) * stretch).clip(0, [width, height, width, height])
+            boxes[:, 2:] = np.maximum(
+                boxes[:, 2:], boxes[:, :2]
+            )  # some heads can cross the corners
             order = np.argsort(-np.asarray(found.scores), kind="stable")
             objects = (
                 Object(self.classes[found.classes[row]], boxes[row], found.scores[row])
@@ -77,8 +85,9 @@ class Detector:
         """The same detector, reporting only these labels, all of which it must know."""
         if missing := [label for label in labels if label not in self.labels]:
             raise TrompeError(
-                f"{self.name} lacks the labels {', '.join(missing[:8])} of {labels.owner}; name its "
-                "labels with labels=FILE, or make a context that fits with trompe context build"
+                f"{self.name} lacks the labels {', '.join(missing[:8])} of {labels.owner}; "
+                "name its labels with labels=FILE, or make a context that fits with "
+                "trompe context build"
             )
         narrowed = copy.copy(self)
         narrowed.labels = Labels((label for label in self.labels if label in labels), self.name)

@@ -1,8 +1,7 @@
-"""Users' own detectors: a model of a library that we know, or any object that can detect."""
+"""A user's own detector: any object with `labels` and `detect(image)`."""
 
-import inspect
+import copy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,108 +14,52 @@ from trompe.detectors.candidates import Candidates
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.surrogate import Network, Truth
-from trompe.detectors.tuning import private_copy
-from trompe.detectors.weights import weights_digest
+from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, explained
-from trompe.files import digest, file_digest
+from trompe.files import digest
 from trompe.images import Image
-from trompe.scene import Scene
+from trompe.labels import Labels
+from trompe.scene import Scene, checked_box
 from trompe.source import source_hash
-from trompe.spec import Spec, checked_options, load_custom
 
-
-def load(spec: Spec, base: Path, hardware: Hardware, labels: list[str] | None) -> Detector:
-    """A class or function is called with the options. Anything else is the detector itself."""
-    thing, source = load_custom(spec.name, base)
-    if inspect.isclass(thing) or inspect.isroutine(thing):
-        options = checked_options(thing, spec.options, spec.name)
-        with explained(f"{spec.name} failed to make a detector"):
-            thing = thing(**options)
-    elif spec.options:
-        raise TrompeError(f"{spec.name} is not a class or function, so it takes no options")
-    model, processor = thing if isinstance(thing, tuple) and len(thing) == 2 else (thing, None)
-    detector = adapt(model, processor, spec.name, hardware, labels)
-    # An option that names a file, such as a checkpoint, stands for that file's content.
-    settings = {
-        key: file_digest(Path(value)) if isinstance(value, str) and _is_file(value) else value
-        for key, value in spec.options.items()
-    }
-    weights = digest(detector.identity["weights"], source, settings)
-    detector.identity = {**detector.identity, "source_hash": source, "weights": weights}
-    return detector
-
-
-def _is_file(text: str) -> bool:
-    return len(text) < 255 and Path(text).is_file()
-
-
-def adapt(
-    model: Any, processor: Any, name: str, hardware: Hardware, labels: list[str] | None
-) -> Detector:
-    if isinstance(model, Detector):
-        return model.keeping(model.labels)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    if hasattr(model, "detect"):
-        return CustomDetector(name, model, hardware, labels)
-    if "transformers" in libraries:
-        from trompe.detectors.transformers import TransformersDetector
-
-        if processor is None:
-            raise TrompeError(
-                "a transformers model needs its image processor: wrap(model, processor)"
-            )
-        return TransformersDetector(name, model, processor, hardware, labels)
-    if "ultralytics" in libraries and hasattr(model, "predictor"):
-        from trompe.detectors.ultralytics import UltralyticsDetector
-
-        return UltralyticsDetector(name, model, hardware, labels)
-    from trompe.detectors.torchvision import MODELS, TorchvisionDetector
-
-    if isinstance(model, MODELS):
-        return TorchvisionDetector(name, model, hardware, labels)
-    raise TrompeError(f"{name} needs `labels` and a method detect(image); see docs/detectors.md")
+_PARTS = ("boxes", "labels", "scores")
 
 
 class CustomDetector(Detector):
-    """Needs `labels` and `detect(image)`. With `candidates(images)` it is also a surrogate."""
+    """With `candidates(images)` it is also a surrogate.
+
+    Its modules keep their device and precision, as only its own code knows what it feeds them.
+    """
 
     def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
-        classes = labels or list(getattr(model, "labels", ()))
-        if not classes:
+        own = getattr(model, "labels", ())
+        own = names_in_order(own if isinstance(own, dict) else [*map(str, own)])
+        if not own and not labels:
             raise TrompeError(
                 f"{name} has no `labels`; give it a list of names, or use labels=FILE"
             )
-        self.hardware = Hardware(hardware.device)
-        self.model: Any = _private(model, hardware.device)
+        classes = checked_classes(labels, len(own or labels), name) if labels else own
+        self._own_names = Labels(own or classes, "its `labels`")
+        self.model = _private(model)
         parts = [self.model, *getattr(self.model, "__dict__", {}).values()]
-        weights = [weights_digest(part) for part in parts if isinstance(part, nn.Module)]
+        modules = [part for part in parts if isinstance(part, nn.Module)]
+        devices = (weight.device for module in modules for weight in module.parameters())
+        self.hardware = Hardware(next(devices, hardware.device))
         plain = [part for part in parts if isinstance(part, int | float | str | np.ndarray)]
         settings = [p.tobytes().hex() if isinstance(p, np.ndarray) else p for p in plain]
-        identity = {"weights": digest(source_hash(model), weights, settings)}
-        super().__init__(name, classes, float(getattr(model, "threshold", 0.0)), identity)
+        weights = digest(source_hash(model), [*map(weights_digest, modules)], settings)
+        super().__init__(name, classes, float(getattr(model, "threshold", 0)), {"weights": weights})
 
     @torch.no_grad()
     def predict(self, image: Image, threshold: float) -> Predictions:
-        found = self.model.detect(image.copy())
-        if isinstance(found, Mapping):
-            found = (
-                Scene.from_dict(dict(found))
-                if "objects" in found
-                else (found["boxes"], found["labels"], found["scores"])
-            )
-        if isinstance(found, Scene):
-            found = found.boxes, found.labels, [item.score for item in found.objects]
-        if not isinstance(found, tuple | list) or len(found) != 3:
-            raise TrompeError("detect(image) must return a Scene, or (boxes, labels, scores)")
-        boxes, labels, scores = (
-            part.tolist() if isinstance(part, Tensor) else part for part in found
-        )
-        classes = [self.classes.position(c) if isinstance(c, str) else int(c) for c in labels]
-        if not all(0 <= position < len(self.classes) for position in classes):
-            raise TrompeError(f"it gave a class outside 0 to {len(self.classes) - 1}")
+        boxes, labels, scores = _columns(self.model.detect(image.copy()))
+        classes = [self._own_names.position(c) if isinstance(c, str) else int(c) for c in labels]
         scores = np.asarray(scores, dtype=np.float64)
+        if not ((scores >= 0) & (scores <= 1)).all():
+            raise TrompeError("it gave a score outside 0 to 1; return (boxes, labels, scores)")
         kept = scores >= threshold
-        return Predictions(as_array(boxes)[kept], scores[kept], np.array(classes, np.int64)[kept])
+        boxes = as_array([checked_box(box) for box in as_array(boxes)[kept]])
+        return Predictions(boxes, scores[kept], np.array(classes, np.int64)[kept])
 
     def build_network(self) -> Network:
         if not hasattr(self.model, "candidates"):
@@ -124,15 +67,30 @@ class CustomDetector(Detector):
         return _Network(self.model, len(self.classes), self.hardware)
 
 
-def _private(model: Any, device: torch.device) -> Any:
+def _columns(found: Any) -> list[Any]:
+    """Boxes, labels and scores, from whichever form `detect` gave them in."""
+    if isinstance(found, Mapping) and "objects" in found:
+        found = Scene.from_dict(dict(found))
+    elif isinstance(found, Mapping):
+        found = [found[key] for key in _PARTS if key in found]
+    if isinstance(found, Scene):
+        found = found.boxes, found.labels, [item.score for item in found.objects]
+    if not isinstance(found, tuple | list) or len(found) != 3 or len({*map(len, found)}) != 1:
+        raise TrompeError(
+            "detect(image) must return a Scene, or (boxes, labels, scores) of one length"
+        )
+    return [part.tolist() if isinstance(part, Tensor) else part for part in found]
+
+
+def _private(model: Any) -> Any:
     """A copy of a module, or of an object with modules among its attributes."""
     if isinstance(model, nn.Module):
-        return private_copy(model, device)
+        return copy.deepcopy(model).eval().requires_grad_(False)
     modules = {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
     if not modules:
         return model
     twin = object.__new__(type(model))
-    vars(twin).update(vars(model), **{k: private_copy(v, device) for k, v in modules.items()})
+    vars(twin).update(vars(model), **{key: _private(module) for key, module in modules.items()})
     return twin
 
 
@@ -141,6 +99,7 @@ class _Network(Network):
 
     def __init__(self, model: Any, classes: int, hardware: Hardware) -> None:
         self.model, self.classes, self.hardware = model, classes, hardware
+        self.nms = float(getattr(model, "nms_iou", self.nms))
 
     def frame(self, height: int, width: int) -> Frame:
         return Frame((height, width), (height, width))
@@ -148,12 +107,13 @@ class _Network(Network):
     def __call__(self, canvases: Tensor) -> list[Candidates]:
         with explained("candidates(images) failed"):
             boxes, logits = self.model.candidates((canvases / 255).contiguous())
-        if boxes[0].shape[1:] != (4,) or logits[0].shape != (len(boxes[0]), self.classes):
-            raise TrompeError(
-                f"candidates(images) must return boxes [B,N,4] and logits [B,N,{self.classes}]"
-            )
+            if boxes[0].shape[1:] != (4,) or logits[0].shape != (len(boxes[0]), self.classes):
+                raise TrompeError(f"it must return boxes [B,N,4] and logits [B,N,{self.classes}]")
         alone = bool(getattr(self.model, "one_to_one", False))
-        return [Candidates(*pair, one_to_one=alone) for pair in zip(boxes, logits, strict=True)]
+        return [
+            Candidates(some_boxes.float(), some_logits.float(), alone)
+            for some_boxes, some_logits in zip(boxes, logits, strict=True)
+        ]
 
     def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
         if not hasattr(self.model, "training_loss"):

@@ -1,6 +1,6 @@
 """Where a picture lies on the canvas that a network sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def top_left(height: int, width: int, canvas: tuple[int, int]) -> Frame:
 
 
 def centred(height: int, width: int, canvas: tuple[int, int], stride: int | None = None) -> Frame:
-    """Ultralytics' letterbox. With `stride`, the canvas shrinks to the least that it divides."""
+    """YOLOv5's letterbox. With `stride`, the canvas shrinks to the least that it divides."""
     gain = min(canvas[0] / height, canvas[1] / width)
     size = max(round(height * gain), 1), max(round(width * gain), 1)
     spare = [canvas[axis] - size[axis] for axis in (0, 1)]
@@ -61,12 +61,18 @@ def centred(height: int, width: int, canvas: tuple[int, int], stride: int | None
     return Frame(size, canvas, (spare[0] // 2, spare[1] // 2), (gain, gain))
 
 
+def centred_by_axis(
+    height: int, width: int, canvas: tuple[int, int], stride: int | None = None
+) -> Frame:
+    """Ultralytics' letterbox: YOLOv5's, with each axis scaled back by its own rounded size."""
+    frame = centred(height, width, canvas, stride)
+    return replace(frame, gain=(frame.size[0] / height, frame.size[1] / width))
+
+
 def centred_rounding_down(height: int, width: int, canvas: tuple[int, int]) -> Frame:
     """NanoDet's way."""
     size = top_left(height, width, canvas).size
-    if height * canvas[1] >= width * canvas[0]:
-        size = canvas[0], size[1]
-    else:
-        size = size[0], canvas[1]
+    is_tall = height * canvas[1] >= width * canvas[0]
+    size = (canvas[0], size[1]) if is_tall else (size[0], canvas[1])
     corner = (canvas[0] - size[0]) // 2, (canvas[1] - size[1]) // 2
     return Frame(size, canvas, corner, (size[0] / height, size[1] / width))

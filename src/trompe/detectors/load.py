@@ -11,13 +11,14 @@ from trompe.detectors.base import Detector
 from trompe.detectors.hardware import Hardware, Precision
 from trompe.detectors.weights import read_labels
 from trompe.errors import TrompeError, suggestion
+from trompe.files import PathLike, digest
 from trompe.images import load_image
 from trompe.spec import Spec, checked_options, imported, load_component
 from trompe.validation import tidy_key, validated
 
 FAMILIES = {
     "hf": "trompe.detectors.transformers:load",
-    "torchvision": "trompe.detectors.torchvision:load",
+    "torchvision": "trompe.detectors.torchvision.load:load",
     "ultralytics": "trompe.detectors.ultralytics:load",
     "yolox": "trompe.detectors.onnx.load:yolox",
     "nanodet": "trompe.detectors.onnx.load:nanodet",
@@ -31,7 +32,7 @@ FAMILIES = {
 @dataclass(frozen=True)
 class _CommonOptions:
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    labels: str | list[str] | None = None
+    labels: str | Path | list[str] | None = None
     jpeg: Annotated[int, Field(ge=1, le=100)] | None = None
     preprocess: Any = None
     precision: Precision = "auto"
@@ -41,7 +42,7 @@ def load_detector(
     given: str | Detector, *, device: str | None = None, base: Path = Path(), **options: Any
 ) -> Detector:
     """`family:source,key=value`. Options may also be keywords, and paths are relative to `base`."""
-    if isinstance(given, Detector):
+    if isinstance(given, Detector) and not options:
         return given
     if not isinstance(given, str):
         return wrap(given, device=device, **options)
@@ -58,13 +59,11 @@ def load_detector(
         raise TrompeError(f'"{given}" is not FAMILY:SOURCE, such as yolox:model.onnx{hint}')
 
     hardware = Hardware.choose(device, common.precision)
-    labels = common.labels
-    if isinstance(labels, str):
-        labels = read_labels(base / Path(labels).expanduser())
+    labels = _names(common.labels, base)
     if spec.is_custom:
-        from trompe.detectors import custom
+        from trompe.detectors import adapt
 
-        detector = custom.load(Spec(spec.name, own), base, hardware, labels)
+        detector = adapt.load(Spec(spec.name, own), base, hardware, labels)
     else:
         loader = imported(FAMILIES[family])
         own = {tidy_key(key): value for key, value in own.items()}
@@ -82,7 +81,7 @@ def wrap(
     model: Any,
     processor: Any = None,
     *,
-    labels: Sequence[str] | None = None,
+    labels: PathLike | Sequence[str] | None = None,
     name: str | None = None,
     device: str | None = None,
     **options: Any,
@@ -90,17 +89,23 @@ def wrap(
     """A detector from a model in memory: transformers (with its processor), torchvision,
     Ultralytics, or your own. It works on a copy, so the model stays as it is.
     """
-    from trompe.detectors.custom import adapt
+    from trompe.detectors.adapt import adapt
 
     name = name or type(model).__name__
     for key in options.keys() - _CommonOptions.__annotations__.keys():
         raise TrompeError(
             f'wrap has no option "{key}"{suggestion(key, _CommonOptions.__annotations__)}'
         )
-    common = validated(_CommonOptions, options, name)
+    common = validated(_CommonOptions, {**options, "labels": labels}, name)
     hardware = Hardware.choose(device, common.precision)
-    detector = adapt(model, processor, name, hardware, None if labels is None else list(labels))
+    detector = adapt(model, processor, name, hardware, _names(common.labels, Path()))
     return _finished(detector, common, Path())
+
+
+def _names(labels: str | Path | list[str] | None, base: Path) -> list[str] | None:
+    if labels is None or isinstance(labels, list):
+        return labels
+    return read_labels(base / Path(labels).expanduser())
 
 
 def _finished(detector: Detector, common: _CommonOptions, base: Path) -> Detector:
@@ -111,6 +116,7 @@ def _finished(detector: Detector, common: _CommonOptions, base: Path) -> Detecto
     if common.preprocess is not None:
         clean = load_component("preprocess", common.preprocess, {}, base)
         detector = detector.behind(
-            lambda image: load_image(clean(image.copy())), preprocess=clean.source_hash
+            lambda image: load_image(clean(image.copy())),
+            preprocess=digest(clean.source_hash, clean.options),
         )
     return detector

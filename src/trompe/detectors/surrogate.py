@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trompe.boxes import as_array
 from trompe.detectors.base import Detector
 from trompe.detectors.candidates import Candidates
 from trompe.detectors.frame import Frame
@@ -68,7 +70,7 @@ class Surrogate:
         return self.detector.detect(image)
 
     def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
-        """For each image, in its own pixels and unclipped. Canvases of one size go through together."""
+        """For each image, in its own pixels and unclipped. Canvases of one size make a batch."""
         seen = [self._filtered(image) for image in images]
         frames = [self.network.frame(*image.shape[1:]) for image in seen]
         found: dict[int, Candidates] = {}
@@ -112,18 +114,22 @@ class Surrogate:
 
     def training_loss(self, image: Tensor, plan: Plan) -> Tensor:
         """The loss that the detector was trained with, with the plan as ground truth."""
-        frame = self.network.frame(*image.shape[1:])
-        boxes = frame.to_canvas(plan.boxes[[item.label is not None for item in plan.objects]])
+        seen = self._filtered(image)
+        frame = self.network.frame(*seen.shape[1:])
+        shown = [item for item in plan.objects if item.label in self.classes]
+        stretch = [seen.shape[2] / image.shape[2], seen.shape[1] / image.shape[1]] * 2
+        boxes = frame.to_canvas(as_array([item.box for item in shown]) * stretch)
+        classes = self.classes.positions(str(item.label) for item in shown)
         truth = (
             torch.tensor(boxes, dtype=torch.float32, device=self.device),
-            torch.tensor(self.classes.positions(plan.labels), dtype=torch.long, device=self.device),
+            torch.tensor(classes, dtype=torch.long, device=self.device),
         )
-        return self.network.training_loss(self.canvas(image, frame), truth)
+        return self.network.training_loss(self.canvas(seen, frame), truth)
 
 
 def as_tensor(image: Image, device: torch.device) -> Tensor:
     """[H,W,3] → [3,H,W], still 8-bit and with the channels last in memory."""
-    return torch.tensor(image, device=device).permute(2, 0, 1)
+    return torch.tensor(np.ascontiguousarray(image), device=device).permute(2, 0, 1)
 
 
 def as_image(tensor: Tensor) -> Image:

@@ -1,4 +1,4 @@
-"""Detectors of the transformers library: DETR and YOLOS (softmax), RT-DETR and its kin (sigmoid)."""
+"""Detectors of transformers: DETR and YOLOS (softmax), RT-DETR and its kin (sigmoid)."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trompe.detectors.base import Detector, Predictions
+from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.candidates import Candidates, corners, softmax_log_odds
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.surrogate import Network, Truth
 from trompe.detectors.tuning import freeze, private_copy, with_norms_folded
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
+from trompe.errors import TrompeError, explained
 from trompe.files import digest
 from trompe.hub import load_pretrained
 from trompe.images import Image
+
+_PROBE_SIDE = 256  # gives two-stage models more cells than they have queries
 
 
 def load(
@@ -28,14 +31,16 @@ def load(
     hardware: Hardware,
     labels: list[str] | None,
     *,
-    size: int | None = None,
+    size: Side | None = None,
 ) -> Detector:
     """`size` replaces the shorter side, or both sides, to which the processor resizes."""
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     folder = base / Path(source).expanduser()
     place = str(folder) if folder.is_dir() else source
-    model = load_pretrained(AutoModelForObjectDetection, place)
+    model, report = load_pretrained(AutoModelForObjectDetection, place, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
+        raise TrompeError(f"hf:{source} has no weights for {missing[0]}; name a trained detector")
     processor = load_pretrained(AutoImageProcessor, place)
     if size is not None:
         sides = {key: side for key, side in dict(processor.size).items() if side}
@@ -52,21 +57,16 @@ class TransformersDetector(Detector):
         self.processor, self.hardware = processor, hardware
         count = model.config.num_labels
         classes = checked_classes(labels or names_in_order(model.config.id2label), count, name)
-        # The processor's own scores tell the two kinds of head apart, and so does one more column.
-        with torch.no_grad():
-            self.softmax = self.probe(self.model).shape[-1] == count + 1
+        self.takes_any_size = bool(dict(processor.size).get("shortest_edge"))
+        with torch.no_grad(), explained(f"{name} fails on its own processor's output"):
+            self.softmax = self.probe(self.model).shape[-1] == count + 1  # one for "no object"
         identity = {"weights": weights_digest(self.model), "resizing": digest(processor.to_dict())}
         super().__init__(name, classes, 0.7 if self.softmax else 0.5, identity)
 
     def probe(self, model: Any) -> Tensor:
-        """The logits for a small picture of noise, or of the only size that the model takes."""
-        noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), dtype=np.uint8)
-        resize = (
-            not dict(self.processor.size).get("shortest_edge")
-            or hasattr(model.config, "anchor_image_size")
-            or getattr(model.config, "two_stage", False)
-        )
-        return model(**self.inputs(noise, do_resize=resize)).logits
+        """The logits for a picture of noise, kept small if the model takes any size."""
+        noise = np.random.default_rng(0).integers(0, 256, (_PROBE_SIDE, _PROBE_SIDE, 3), np.uint8)
+        return model(**self.inputs(noise, do_resize=not self.takes_any_size)).logits
 
     def inputs(self, image: Image, **options: Any) -> Any:
         picture = PIL.Image.fromarray(image)
@@ -96,7 +96,7 @@ class _Network(Network):
             for level in (0, 255)
         )
         self.shift, self.scale = black, (white - black) / 255
-        self.takes_any_size = bool(dict(detector.processor.size).get("shortest_edge"))
+        self.takes_any_size = detector.takes_any_size
         self._sizes = lru_cache(maxsize=1024)(self._processed_size)
 
     def _processed_size(self, height: int, width: int) -> tuple[int, int]:

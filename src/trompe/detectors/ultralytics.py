@@ -2,6 +2,9 @@
 
 import copy
 import os
+import re
+import shutil
+import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,14 +14,14 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from trompe.detectors.base import Detector, Predictions
+from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.candidates import Candidates, ProbabilityCandidates, corners
-from trompe.detectors.frame import Frame, centred
+from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.surrogate import Network, Truth
 from trompe.detectors.tuning import freeze, private_copy
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
-from trompe.errors import TrompeError, explained, needs_extra
+from trompe.errors import TrompeError, needs_extra
 from trompe.files import require_file
 from trompe.images import Image
 
@@ -26,12 +29,17 @@ from trompe.images import Image
 @cache
 def import_ultralytics() -> Any:
     """The package, with what its import changes for everyone else put back."""
-    threads, open_picture, save = os.environ.get("OMP_NUM_THREADS"), PIL.Image.open, torch.save
-    os.environ.setdefault("YOLO_VERBOSE", "false")
     with needs_extra("ultralytics", "an ultralytics: detector"):
-        import ultralytics.models
+        import cv2
+
+        threads, open_picture, save = os.environ.get("OMP_NUM_THREADS"), PIL.Image.open, torch.save
+        resizing_threads = cv2.getNumThreads()
+        os.environ.setdefault("YOLO_VERBOSE", "false")
+        with np.printoptions():
+            import ultralytics.models
     PIL.Image.open, torch.save = open_picture, save
-    if threads is None:
+    cv2.setNumThreads(resizing_threads)
+    if not threads:
         os.environ.pop("OMP_NUM_THREADS", None)
     return ultralytics
 
@@ -42,16 +50,36 @@ def load(
     hardware: Hardware,
     labels: list[str] | None,
     *,
-    size: int | None = None,
+    size: Side | None = None,
+    end_to_end: bool = False,
 ) -> Detector:
+    """`end_to_end` picks the head that needs no NMS, in a model that has two."""
     path = base / Path(source).expanduser()
     require_file(path)  # Ultralytics would download a file that is missing
     if path.suffix.lower() != ".pt":
         raise TrompeError(f"{path} is not a .pt checkpoint; for an export use yolov8: or yolo26:")
+    options = ({"imgsz": size} if size else {}) | ({"nms": False} if end_to_end else {})
+    return UltralyticsDetector(f"ultralytics:{source}", _read(path), hardware, labels, options)
+
+
+def _read(path: Path) -> Any:
     library = import_ultralytics()
-    with explained(f"cannot load {path} as weights only"):
-        model = library.YOLO(str(path.resolve()))
-    return UltralyticsDetector(f"ultralytics:{source}", model, hardware, labels, size)
+    tasks = library.nn.tasks
+    if not hasattr(tasks, "SAFE_LOAD"):
+        raise TrompeError("this Ultralytics cannot load weights only; pip install -U ultralytics")
+    # It read its environment long ago if the user imported it before us.
+    was_safe, tasks.SAFE_LOAD = tasks.SAFE_LOAD, True
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            # It rewrites some names, such as "it's.pt" and "yolov5n.pt", and then downloads them.
+            return library.YOLO(shutil.copyfile(path, Path(folder) / "checkpoint.pt"))
+    except Exception as error:
+        raise TrompeError(
+            f"{path} is not an Ultralytics checkpoint that loads as weights only; "
+            "export it to ONNX where it was trained"
+        ) from error
+    finally:
+        tasks.SAFE_LOAD = was_safe
 
 
 class UltralyticsDetector(Detector):
@@ -61,23 +89,27 @@ class UltralyticsDetector(Detector):
         model: Any,
         hardware: Hardware,
         labels: list[str] | None,
-        size: int | None = None,
+        options: dict[str, Any] | None = None,
     ) -> None:
+        if not isinstance(model.model, torch.nn.Module):
+            raise TrompeError(f"{name} holds an export; name its file with yolov8: or yolo26:")
         if model.task not in ("detect", "segment", "pose"):
             raise TrompeError(f'{name} is a model for "{model.task}", which gives no plain boxes')
-        self.model, self.hardware = copy.deepcopy(model), hardware
-        self.options = {"device": hardware.device, "verbose": False} | (
-            {"imgsz": size} if size else {}
-        )
-        own = names_in_order(dict(model.names))
-        identity = {"weights": weights_digest(model.model), "size": size}
+        # A model that has been used holds a predictor or trainer, and they hold locks.
+        self.model = copy.deepcopy(model, {id(model.predictor): None, id(model.trainer): None})
+        self.hardware, self.options = hardware, options or {}
+        own = names_in_order(dict(model.model.names))
+        identity = {"weights": weights_digest(model.model), **self.options}
         super().__init__(name, checked_classes(labels or own, len(own), name), 0.3, identity)
 
     def predict(self, image: Image, threshold: float) -> Predictions:
         threads = torch.get_num_threads()
         bgr = np.ascontiguousarray(image[..., ::-1])
-        found = self.model.predict(bgr, conf=threshold, **self.options)[0].boxes.cpu().numpy()
-        torch.set_num_threads(threads)  # its first prediction sets a number of its own
+        options = {"device": self.hardware.device, "verbose": False, "save": False, **self.options}
+        try:
+            found = self.model.predict(bgr, conf=threshold, **options)[0].boxes.cpu().numpy()
+        finally:
+            torch.set_num_threads(threads)  # its first prediction sets a number of its own
         return Predictions(found.xyxy, found.conf, found.cls.astype(np.int64))
 
     def build_network(self) -> Network:
@@ -94,24 +126,24 @@ class _Network(Network):
         self.size, self.stride = tuple(predictor.imgsz), int(predictor.model.stride)
         self.nms = predictor.args.iou
         self.model: Any = private_copy(predictor.model.model, hardware.device)
-        head = self.model.model[-1]
-        if not isinstance(head, import_ultralytics().nn.modules.Detect):
+        library, head = import_ultralytics(), self.model.model[-1]
+        if not isinstance(head, library.nn.modules.Detect):
             raise TrompeError(
                 f"its head is a {type(head).__name__}, and only YOLO heads give gradients"
             )
         self.end_to_end = bool(head.end2end)
+        self.model.args = library.cfg.get_cfg()  # the weights of the loss's terms
+        self._loss = library.utils.loss.v8DetectionLoss(self.model)  # before its parameters go
         head.postprocess = lambda everything: everything.transpose(1, 2)  # not just the top 300
         head.shape = None  # its cached grid was made in inference mode
-        prefix = f"model.{len(self.model.model) - 1}."
-        last_layers = {
-            name
-            for name, layer in self.model.named_modules()
-            if name.startswith(prefix) and ("dfl" in name or not name.endswith(".conv"))
-        }
+        prefix = f"model.{len(self.model.model) - 1}"
+        in_head = (name for name, _ in head.named_modules(prefix=prefix))
+        # Its last layers stay in float32, as do the masks', which hold layers that we do not swap.
+        last_layers = {name for name in in_head if re.search(r"dfl|proto|(?<!\.conv)$", name)}
         freeze(self.model, hardware, exact=last_layers)
 
     def frame(self, height: int, width: int) -> Frame:
-        return centred(height, width, self.size, self.stride)
+        return centred_by_axis(height, width, self.size, self.stride)
 
     def __call__(self, canvases: Tensor) -> list[Candidates]:
         rows = self.model(canvases / 255)[0]
@@ -123,14 +155,12 @@ class _Network(Network):
         ]
 
     def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
-        library = import_ultralytics()
-        self.model.args = library.cfg.get_cfg()
         height, width = canvas.shape[2:]
         outputs = self.model(canvas / 255)[1]
         batch = {
             "batch_idx": torch.zeros_like(truth[1]).float(),
             "cls": truth[1][:, None].float(),
-            "bboxes": library.utils.ops.xyxy2xywhn(truth[0], width, height),
+            "bboxes": import_ultralytics().utils.ops.xyxy2xywhn(truth[0], width, height),
         }
         head = outputs.get("one2one" if self.end_to_end else "one2many", outputs)
-        return library.utils.loss.v8DetectionLoss(self.model)(head, batch)[0].sum()
+        return self._loss(head, batch)[0].sum()

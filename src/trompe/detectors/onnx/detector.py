@@ -1,7 +1,6 @@
 """An ONNX export as a victim."""
 
 import ast
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,10 +11,11 @@ from torch import Tensor
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from trompe.detectors.base import Detector, Predictions
-from trompe.detectors.frame import Frame, centred
+from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.onnx.families import FAMILIES, NANODET, YOLO26, YOLOX, Family
-from trompe.detectors.onnx.heads import Decoded, Size, WrongFamily, is_nanodet_plus
+from trompe.detectors.onnx.families import NANODET, Family
+from trompe.detectors.onnx.heads import Decoded, Size, is_nanodet_plus
+from trompe.detectors.onnx.recognition import class_count, detection_rows
 from trompe.detectors.onnx.session import Session
 from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, explained, needs_extra
@@ -44,11 +44,11 @@ class OnnxDetector(Detector):
         self.canvas = _canvas(session, family, size)
         with explained(f"{session.path} fails on an image of {self.canvas[1]}×{self.canvas[0]}"):
             outputs = session(family.normalised(self.test_canvas()))
-        self.gives_detections = _as_detections(outputs) is not None
-        count = self._class_count(outputs)
-        self._stretches = family.name == NANODET.name and is_nanodet_plus(
-            outputs[0].shape[1], self.canvas
-        )
+        count = class_count(session, family, outputs, self.canvas)
+        self.gives_detections = count is None
+        if count is None and session.names:
+            count = len(session.names)
+        self._stretches = family is NANODET and is_nanodet_plus(outputs[0].shape[1], self.canvas)
 
         names = labels or session.names
         if names is None and count not in (len(COCO_LABELS), None):
@@ -61,38 +61,17 @@ class OnnxDetector(Detector):
         classes = checked_classes(classes, count or len(classes), str(session.path))
         super().__init__(f"{family.name}:{session.path}", classes, family.threshold, identity)
 
-    def test_canvas(self) -> Tensor:
+    def test_canvas(self, count: int = 1) -> Tensor:
         generator = torch.Generator().manual_seed(0)
-        blotches = torch.rand(1, 3, 24, 24, generator=generator) * 255
+        blotches = torch.rand(count, 3, 24, 24, generator=generator) * 255
         return torch.nn.functional.interpolate(blotches, self.canvas, mode="bilinear").round()
-
-    def _class_count(self, outputs: Sequence[Tensor]) -> int | None:
-        """How many classes the outputs score, if they show it. Refuses another family's file."""
-        session, family = self.session, self.family
-        if (task := session.metadata.get("task", "detect")) != "detect":
-            raise TrompeError(f'{session.path} is a model for "{task}", not a detector')
-        foreign = session.from_ultralytics and family.name in (YOLOX.name, NANODET.name)
-        if self.gives_detections and not foreign:
-            return None
-        if (
-            not foreign
-            and family.name != YOLO26.name
-            and (found := _tried(family, outputs, self.canvas))
-        ):
-            return found.chances.shape[2]
-        fitting = [other.name for other in FAMILIES if _tried(other, outputs, self.canvas)]
-        fitting += [YOLO26.name] * self.gives_detections
-        shapes = ", ".join(str(list(output.shape)) for output in outputs)
-        hint = f"try {fitting[0]}:{session.path.name}" if fitting else "use python: for other heads"
-        raise TrompeError(
-            f"{session.path} is not a {family.name} export: it gives {shapes}; {hint}"
-        )
 
     def frame(self, height: int, width: int) -> Frame:
         if self._stretches:
             return Frame.stretched(height, width, self.canvas)
         if self.session.from_ultralytics and self.session.height is None:
-            return centred(height, width, self.canvas, int(self.session.metadata.get("stride", 32)))
+            stride = int(self.session.metadata.get("stride", 32))
+            return centred_by_axis(height, width, self.canvas, stride)
         return self.family.fit(height, width, self.canvas)
 
     def predict(self, image: Image, threshold: float) -> Predictions:
@@ -106,8 +85,7 @@ class OnnxDetector(Detector):
         canvas = torch.from_numpy(picture).permute(2, 0, 1)[None].contiguous().float()
         outputs = self.session(self.family.normalised(canvas))
         if self.gives_detections:
-            rows = _as_detections(outputs)
-            assert rows is not None
+            rows = detection_rows(outputs)
             rows = rows[rows[:, 4] > threshold]
             boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
         else:
@@ -138,7 +116,7 @@ class OnnxDetector(Detector):
         with needs_extra("onnx", "an ONNX surrogate"):
             from trompe.detectors.onnx.network import OnnxNetwork
 
-        return OnnxNetwork(self)
+        return OnnxNetwork(self, free_batch=self.hardware.device.type != "cpu")  # no gain on a CPU
 
 
 def _canvas(session: Session, family: Family, size: int | None) -> Size:
@@ -148,29 +126,3 @@ def _canvas(session: Session, family: Family, size: int | None) -> Size:
     if size and canvas != (size, size):
         raise TrompeError(f"{session.path} takes only {canvas[1]}×{canvas[0]}; leave out size=")
     return canvas
-
-
-def _tried(family: Family, outputs: Sequence[Tensor], canvas: Size) -> Decoded | None:
-    try:
-        found = family.decode(outputs, canvas)
-    except WrongFamily:
-        return None
-    scores = [found.chances] if found.objectness is None else [found.chances, found.objectness]
-    plausible = all(part.numel() and part.min() >= -1e-3 and part.max() <= 1.001 for part in scores)
-    return found if plausible else None
-
-
-def _as_detections(outputs: Sequence[Tensor]) -> Tensor | None:
-    """Rows of (x1, y1, x2, y2, score, class), from a file that picks its own detections."""
-    if (
-        len(outputs) == 2
-        and outputs[0].shape[2:] == (5,)
-        and outputs[1].shape == outputs[0].shape[:2]
-    ):
-        return torch.cat([outputs[0][0], outputs[1][0, :, None]], 1)  # as MMDeploy writes them
-    if len(outputs) == 1 and outputs[0].shape[2:] == (6,):
-        rows = outputs[0][0]
-        # A raw head with one class has six columns too, but its last is a chance.
-        if (rows[:, 5] == rows[:, 5].round()).all():
-            return rows
-    return None

@@ -1,7 +1,7 @@
 """How each family of exports is fed and read, as its own repository does it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -39,8 +39,8 @@ class Family:
 
 YOLOX = Family("yolox", heads.yolox, frame.top_left, bgr=True, std=(1, 1, 1), max_objects=10_000)
 YOLOV5 = Family("yolov5", heads.yolov5)
-YOLOV8 = Family("yolov8", heads.yolov8, nms=0.7)
-YOLO26 = Family("yolo26", heads.yolo26)
+YOLOV8 = Family("yolov8", heads.yolov8, frame.centred_by_axis, nms=0.7)
+YOLO26 = replace(YOLOV8, name="yolo26")  # either name reads both of Ultralytics' heads
 NANODET = Family(
     "nanodet",
     heads.nanodet,

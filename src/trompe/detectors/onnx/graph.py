@@ -1,5 +1,6 @@
 """Repairs that an ONNX file needs, in memory, before onnx2torch can read it."""
 
+import copy
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,21 @@ def repaired(path: Path) -> ModelProto:
     model = _simplified(model)
     _lower_opset(model)
     return model
+
+
+def with_free_batch(model: ModelProto, batch: int) -> ModelProto:
+    """A copy whose reshapes keep any batch size. This is a guess, so check its answers."""
+    freed = copy.deepcopy(model)
+    constants = {tensor.name: tensor for tensor in freed.graph.initializer}
+    for number, node in enumerate(freed.graph.node):
+        if node.op_type == "Reshape" and node.input[1] in constants:
+            shape = numpy_helper.to_array(constants[node.input[1]]).copy()
+            if len(shape) > 1 and shape[0] == batch:
+                shape[0] = 0  # ONNX's "as in the input"
+                node.input[1] = f"free_batch_{number}"
+                freed.graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
+                del node.attribute[:]  # allowzero
+    return freed
 
 
 def _widen_to_float32(graph: GraphProto) -> None:

@@ -49,7 +49,7 @@ def yolov8(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
     return Decoded(corners(rows[..., :4]), rows[..., 4:])
 
 
-def yolo26(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
+def end_to_end(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
     """Of the graph cut before it picks its top 300."""
     rows = _single(outputs)
     _grid(canvas, rows.shape[1], rows.device)
@@ -95,6 +95,7 @@ def _cell_count(canvas: Size, strides: Sequence[int]) -> int:
 
 
 @lru_cache(maxsize=64)
+@torch.inference_mode(False)  # or a table cached in that mode would break a later gradient
 def _grid(canvas: Size, rows: float, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each row's cell (x, y) [N,2] and stride [N,1]."""
     strides = next((s for s in _STRIDES if _cell_count(canvas, s) == rows), None)

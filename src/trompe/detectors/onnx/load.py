@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trompe.detectors.base import Detector
+from trompe.detectors.base import Detector, Side
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.onnx import families
 from trompe.errors import needs_extra
@@ -19,7 +19,7 @@ def _loader(family: families.Family) -> Callable[..., Detector]:
         hardware: Hardware,
         labels: list[str] | None,
         *,
-        size: Annotated[int, Field(ge=32, le=8192)] | None = None,
+        size: Side | None = None,
         nms: Annotated[float, Field(ge=0, le=1)] | None = None,
         agnostic: bool = False,
     ) -> Detector:

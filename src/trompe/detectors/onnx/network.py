@@ -1,76 +1,105 @@
 """An ONNX export as a surrogate."""
 
+import copy
 import warnings
-from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
-from torch import Tensor
+from onnx import ModelProto
+from torch import Tensor, fx
 
 from trompe.detectors.candidates import Candidates, ProbabilityCandidates
 from trompe.detectors.frame import Frame
+from trompe.detectors.hardware import Hardware
+from trompe.detectors.onnx import heads
 from trompe.detectors.onnx.conversion import converted, last_convolutions
 from trompe.detectors.onnx.detector import OnnxDetector
-from trompe.detectors.onnx.families import YOLO26
-from trompe.detectors.onnx.graph import repaired
+from trompe.detectors.onnx.graph import repaired, with_free_batch
+from trompe.detectors.onnx.recognition import detection_rows
 from trompe.detectors.surrogate import Network
 from trompe.detectors.tuning import freeze
+from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, one_line
 
 _EXPORT_HINT = "export it in float32, without NMS, at opset 17 or below"
 
 
 class OnnxNetwork(Network):
-    def __init__(self, detector: OnnxDetector) -> None:
-        self.detector, self.hardware = detector, detector.hardware
-        self.family = YOLO26 if detector.gives_detections else detector.family
+    """With `free_batch`, a file of a fixed batch size takes any, if its graph allows it."""
+
+    def __init__(self, detector: OnnxDetector, free_batch: bool) -> None:
+        self.detector, self.hardware, self.family = detector, detector.hardware, detector.family
+        self.decode = heads.end_to_end if detector.gives_detections else self.family.decode
         self.fill = (float(self.family.fill),) * 3
         self.takes_any_size = detector.session.height is None
-        self.nms = detector.family.nms
+        self.nms, self.batch = self.family.nms, detector.session.batch
         graph = repaired(detector.session.path)
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 self.model = converted(graph)
                 self._check_against_file()
+                if free_batch and self.batch:
+                    self._free_batch(graph, self.batch)
         except Exception as error:
             raise TrompeError(f"{one_line(error)}; {_EXPORT_HINT}") from error
-        freeze(self.model, self.hardware, exact=last_convolutions(self.model))
+        self._tune()
+
+    def _tune(self) -> None:
+        """In float32 if a layer that we do not swap refuses bfloat16."""
+        plain = self.model
+        if self.hardware.dtype != torch.float32:
+            self.model = copy.deepcopy(plain)
+            freeze(self.model, self.hardware, exact=last_convolutions(plain))
+            with suppress(RuntimeError), torch.no_grad():
+                self(self.detector.test_canvas().to(self.hardware.device))
+                return
+        self.model, self.hardware = plain, Hardware(self.hardware.device)
+        freeze(plain, self.hardware)
 
     def _check_against_file(self) -> None:
-        pixels = self.family.normalised(self.detector.test_canvas())
-        ours = self.family.decode(self._outputs(pixels), self.detector.canvas).chances.max()
-        outputs = self.detector.session(pixels)
+        canvas = self.detector.test_canvas()
+        chances = self(canvas)[0].logits
+        checked_classes(list(self.detector.classes), chances.shape[1], "it")
+        outputs = self.detector.session(self.family.normalised(canvas))
         if self.detector.gives_detections:
-            theirs = outputs[0][..., 4].max()
+            theirs = detection_rows(outputs)[:, 4].max()
         else:
-            theirs = self.family.decode(outputs, self.detector.canvas).chances.max()
-        if not abs(ours - theirs) < 0.05:
+            theirs = self.decode(outputs, self.detector.canvas).chances.max()
+        if not abs(chances.max() - theirs) < 0.05:
             raise TrompeError("its conversion to torch gives other scores than the file")
 
-    def _outputs(self, pixels: Tensor) -> Sequence[Tensor]:
-        outputs = self.model(pixels)
-        return [outputs] if isinstance(outputs, Tensor) else outputs
+    def _free_batch(self, graph: ModelProto, batch: int) -> None:
+        canvases = self.detector.test_canvas(batch + 1)
+        expected = self(canvases)
+        with suppress(Exception):  # whatever goes wrong, the fixed graph still serves
+            freed = converted(with_free_batch(graph, batch))
+            for one, other in zip(self._run(freed, canvases), expected, strict=True):
+                torch.testing.assert_close(one.logits, other.logits, atol=1e-3, rtol=0)
+                torch.testing.assert_close(one.boxes, other.boxes, atol=0.1, rtol=1e-3)
+            self.model, self.batch = freed, None
 
     def frame(self, height: int, width: int) -> Frame:
         return self.detector.frame(height, width)
 
     def __call__(self, canvases: Tensor) -> list[Candidates]:
-        pixels = self.family.normalised(canvases)
-        batch = self.detector.session.batch or len(pixels)
+        batch = self.batch or len(canvases)
         found: list[Candidates] = []
-        for group in pixels.split(batch):
+        for group in canvases.split(batch):
             filled = group if len(group) == batch else group[torch.arange(batch) % len(group)]
-            with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
-                outputs = [output.float() for output in self._outputs(filled)]
-            boxes, chances, objectness = self.family.decode(
-                outputs, (pixels.shape[2], pixels.shape[3])
-            )
-            found += [
-                ProbabilityCandidates(
-                    boxes[index],
-                    chances[index],
-                    self.family is YOLO26,
-                    None if objectness is None else objectness[index],
-                )
-                for index in range(len(group))
-            ]
+            found += self._run(self.model, filled)[: len(group)]
         return found
+
+    def _run(self, model: fx.GraphModule, canvases: Tensor) -> list[Candidates]:
+        with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
+            outputs = model(self.family.normalised(canvases))
+        outputs = [one.float() for one in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+        boxes, chances, objectness = self.decode(outputs, (canvases.shape[2], canvases.shape[3]))
+        return [
+            ProbabilityCandidates(
+                boxes[index],
+                chances[index],
+                self.detector.gives_detections,
+                None if objectness is None else objectness[index],
+            )
+            for index in range(len(canvases))
+        ]

@@ -1,7 +1,6 @@
 """The user's own file, running in onnxruntime."""
 
 import ast
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from trompe.detectors.weights import names_in_order
 from trompe.errors import TrompeError, explained
-from trompe.files import file_digest, require_file
+from trompe.files import digest, file_digest, require_file
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
@@ -76,6 +75,4 @@ class Session:
         weights = self.path.with_name(f"{self.path.name}.data")  # as torch.onnx.export splits them
         if not weights.is_file():
             return file_digest(self.path)
-        return hashlib.sha256((file_digest(self.path) + file_digest(weights)).encode()).hexdigest()[
-            :16
-        ]
+        return digest(file_digest(self.path), file_digest(weights))

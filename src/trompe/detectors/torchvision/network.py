@@ -1,120 +1,27 @@
-"""torchvision's detectors: Faster R-CNN, RetinaNet, FCOS and SSD."""
+"""A torchvision model as a surrogate."""
 
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision import models
 from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import box_iou
 
-from trompe.detectors.base import Detector, Predictions
 from trompe.detectors.candidates import Candidates, softmax_log_odds
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.surrogate import Network, Truth, as_tensor
-from trompe.detectors.tuning import freeze, private_copy, with_norms_folded
-from trompe.detectors.weights import checked_classes, weights_digest
-from trompe.errors import TrompeError, explained, suggestion
-from trompe.files import require_file
-from trompe.images import Image
-
-MODELS = (detection.FasterRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD)
-_COCO_CLASSES = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
+from trompe.detectors.surrogate import Network, Truth
+from trompe.detectors.tuning import freeze, with_norms_folded
 
 
-def load(
-    source: str,
-    base: Path,
-    hardware: Hardware,
-    labels: list[str] | None,
-    *,
-    weights: str | None = None,
-) -> Detector:
-    known = [name for name in models.list_models(detection) if not name.startswith("keypoint")]
-    if source.lower() not in known:
-        raise TrompeError(f'no torchvision detector "{source}"{suggestion(source, known)}')
-    if weights is None:
-        with explained(f"cannot download {source} (give your own weights with weights=FILE)"):
-            model = models.get_model(source, weights="DEFAULT", progress=False)
-    else:
-        model = _with_weights(source, base / Path(weights).expanduser())
-    return TorchvisionDetector(f"torchvision:{source}", model, hardware, labels)
-
-
-def _with_weights(architecture: str, path: Path) -> nn.Module:
-    require_file(path)
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise TrompeError(
-            f"{path} does not load as weights only; save it with torch.save(model.state_dict(), FILE)"
-        ) from error
-    with explained(f"{path} does not fit {architecture}"):
-        for key in ("model", "state_dict", "model_state_dict"):
-            state = state.get(key, state)
-        state = {key.removeprefix("module."): value for key, value in state.items()}
-        options: dict[str, Any] = {"weights": None, "weights_backbone": None}
-        model = models.get_model(architecture, **options)
-        name, shape = _class_layer(model)
-        count = len(_COCO_CLASSES) * state[name].shape[0] // shape
-        if count != len(_COCO_CLASSES):
-            model = models.get_model(architecture, num_classes=count, **options)
-        model.load_state_dict(state)
-    return model
-
-
-def _class_layer(model: nn.Module) -> tuple[str, int]:
-    """The last bias that scores classes, and its length."""
-    biases = [
-        (name, len(bias))
-        for name, bias in model.named_parameters()
-        if name.endswith("bias") and ("cls_score" in name or "classification_head" in name)
-    ]
-    return biases[-1]
-
-
-def _class_count(model: Any) -> int:
-    if isinstance(model, detection.FasterRCNN):
-        return _class_layer(model)[1]
-    return _class_layer(model)[1] // model.anchor_generator.num_anchors_per_location()[-1]
-
-
-class TorchvisionDetector(Detector):
-    def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
-        self.model: Any = private_copy(model, hardware.device)
-        self.hardware = hardware
-        count = _class_count(model)
-        if labels is None and count != len(_COCO_CLASSES):
-            raise TrompeError(f"{name} has {count} classes; name them with labels=FILE")
-        classes = labels or _COCO_CLASSES
-        if len(classes) == count - 1 or isinstance(model, detection.FasterRCNN | detection.ssd.SSD):
-            classes = ["__background__", *classes[len(classes) == count :]]
-        sizes = [*model.transform.min_size, model.transform.max_size]
-        identity = {"weights": weights_digest(self.model), "resizing": sizes}
-        super().__init__(name, checked_classes(classes, count, name), 0.5, identity)
-
-    @torch.no_grad()
-    def predict(self, image: Image, threshold: float) -> Predictions:
-        (found,) = self.model([as_tensor(image, self.hardware.device) / 255])
-        kept = found["scores"] > threshold
-        return Predictions(
-            *(found[key][kept].cpu().numpy() for key in ("boxes", "scores", "labels"))
-        )
-
-    def build_network(self) -> Network:
-        return _Network(self.model, self.hardware)
-
-
-class _Network(Network):
+class TorchvisionNetwork(Network):
     resizes_in_8_bits = False
 
     def __init__(self, model: Any, hardware: Hardware) -> None:
         self.hardware = hardware
-        noise = torch.rand(2, 3, 320, 320, generator=torch.Generator().manual_seed(0))
+        noise = torch.rand(1, 3, 288, 288, generator=torch.Generator().manual_seed(0))
 
         def probe(copy: Any) -> Tensor:
             return torch.cat(
@@ -171,6 +78,11 @@ class _Network(Network):
         heads = self.model.roi_heads
         with torch.no_grad():
             proposals, _ = self.model.rpn(images, features)
+        # With no proposal there would be no gradient, so the whole picture stands in for one.
+        proposals = [
+            boxes if len(boxes) else boxes.new_tensor([[0, 0, width, height]])
+            for boxes, (height, width) in zip(proposals, images.image_sizes, strict=True)
+        ]
         pooled = heads.box_roi_pool(features, proposals, images.image_sizes)
         logits, offsets = heads.box_predictor(heads.box_head(pooled))
         logits = _without_background(logits)

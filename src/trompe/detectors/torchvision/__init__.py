@@ -1,0 +1,1 @@
+"""torchvision's detectors: Faster R-CNN, RetinaNet, FCOS and SSD."""
