@@ -1,7 +1,7 @@
 """The functions that `import trompe` offers, and that the commands call."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from trompe.assembly import (
@@ -10,6 +10,7 @@ from trompe.assembly import (
     default_perturber,
     make_attacker,
     require_unseen_layouts,
+    routed_options,
 )
 from trompe.context import Context, Pspm, load_context
 from trompe.defences.calibration import Calibration, require_enough_images
@@ -51,7 +52,6 @@ def campaign(
     planner: Part | None = None,
     perturber: Part | None = None,
     eps: int | str = 10,
-    steps: int | None = None,
     context: PathLike | Context = "coco",
     eta: float | None = None,
     seed: int = 0,
@@ -63,12 +63,13 @@ def campaign(
     calibration: PathLike | Calibration | None = None,
     second: str | Detector | None = None,
     evade: Part | None = None,
-    planner_options: Mapping[str, Any] | None = None,
-    perturber_options: Mapping[str, Any] | None = None,
     device: str | None = None,
+    **options: Any,
 ) -> Campaign:
-    """Load and check everything once, for any number of images. With no victims, the surrogates
-    are judged. `calibration` and `second` belong to the defence that is evaded, or else the last.
+    """Load and check everything once, for any number of images.
+
+    With no victims, the surrogates are judged. `calibration` and `second` belong to the defence
+    that is evaded, or else the last. `options`, such as `steps`, are the planner's or perturber's.
     """
     budget = parse_eps(eps)
     known = load_context(context)
@@ -81,8 +82,8 @@ def campaign(
     chosen = perturber or (
         "whitebox" if evade or budget == "min" else default_perturber(sources, targets)
     )
-    options = {"steps": steps, **(perturber_options or {})}
-    attacker = make_attacker(sources, known, planner, chosen, seed, pspm, planner_options, options)
+    routed = routed_options(options, planner, chosen, others=campaign.__kwdefaults__ or ())
+    attacker = make_attacker(sources, known, planner, chosen, seed, pspm, routed[0], routed[1])
     if not any_pspm:
         check_pspm(attacker, budget)
 

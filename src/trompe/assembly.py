@@ -1,6 +1,6 @@
 """Putting an attacker together from what the user named, and refusing what cannot work."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from trompe.cases import check_planner
 from trompe.context import Context, Pspm, load_pspm
 from trompe.defences.defence import Defence
 from trompe.detectors.base import Detector
-from trompe.errors import TrompeError
+from trompe.errors import TrompeError, suggestion
 from trompe.files import PathLike
 from trompe.perturbers import load_perturber
 from trompe.planners import DEFAULT_PLANNER, load_planner
@@ -44,6 +44,25 @@ def make_attacker(
         seed,
         table,
     )
+
+
+def routed_options(
+    options: Mapping[str, Any],
+    planner: Part | None,
+    perturber: Part,
+    base: Path = Path(),
+    others: Iterable[str] = (),
+) -> list[dict[str, Any]]:
+    """Those that the planner takes, and those that the perturber does. None means not set."""
+    parts = [load_planner(planner or DEFAULT_PLANNER, base), load_perturber(perturber, base)]
+    known = [name for part in parts for name in part.option_names]
+    for key, value in options.items():
+        if value is not None and key not in known:
+            hint = suggestion(key, [*known, *others])
+            raise TrompeError(
+                f'neither {parts[0].name} nor {parts[1].name} has an option "{key}"{hint}'
+            )
+    return [{k: v for k, v in options.items() if k in part.option_names} for part in parts]
 
 
 def default_perturber(surrogates: Sequence[Detector], victims: Sequence[Detector]) -> str:

@@ -94,6 +94,7 @@ class Result:
         name = stem = stem or (self.source.stem if self.source else "attack")
         number = 1
         while name.casefold() in taken or not _may_replace(folder, name, record):
+            taken.add(name.casefold())  # some file systems would not tell A-2 from a-2
             number += 1
             name = f"{stem}-{number}"
         taken.add(name.casefold())

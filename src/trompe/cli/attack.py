@@ -105,14 +105,12 @@ def attack(
             calibration=calibration,
             second=second,
             evade=evade,
-            planner_options=options.planner_options(literal, criterion),
-            perturber_options={
-                "effort": effort,
-                "loss": loss,
-                "mim": mim or None,
-                "dim": dim or None,
-            },
             device=device,
+            effort=effort,
+            loss=loss,
+            mim=mim or None,
+            dim=dim or None,
+            **options.planner_options(literal, criterion),
         )
         records, skipped, failed = attack_many(prepared, jobs, out, progress)
         page = write_attack_page(out, [*skipped, *failed])

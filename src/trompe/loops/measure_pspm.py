@@ -36,7 +36,7 @@ from trompe.scene import Scene
 from trompe.seeds import generator
 
 _MOST_TARGETS = 6  # in one attack
-_WHITEBOX_STEPS = 50
+_WHITEBOX_STEPS = 30
 
 
 class Photograph(NamedTuple):

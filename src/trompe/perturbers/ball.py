@@ -10,8 +10,11 @@ from trompe.images import Image
 class Ball:
     """`position` is a float image [3,H,W] that never leaves the ball, or 0 to 255."""
 
-    def __init__(self, image: Image, eps: int, device: torch.device) -> None:
+    def __init__(
+        self, image: Image, eps: int, device: torch.device, channels_last: bool = True
+    ) -> None:
         clean = as_tensor(image, device)
+        clean = clean if channels_last else clean.contiguous()
         self.position = clean.float()
         # Bounds in 8 bits: four times less to hold for a large photograph.
         self._lowest = clean.clamp(min=eps) - eps

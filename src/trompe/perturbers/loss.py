@@ -61,7 +61,7 @@ def plan_distance(
     reported = strays > goal.threshold
     stray_weights = torch.where(unhidden, victim_weight, _STRAY_WEIGHT)
     # Many candidates share one object's features, so their plain sum would drown the leaders.
-    crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1).sqrt()
+    crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1) ** K("CR", 0.5)
     loss = loss + (_shortfall(goal.threshold - strays) * stray_weights).sum() / crowding
     victims = (missing & goal.is_victim).sum() + (reported & unhidden).sum()
     counts = torch.stack([victims, reported.sum(), (missing & ~goal.is_victim).sum()])

@@ -1,4 +1,4 @@
-"""For a victim that gives no gradient: a perturbation that holds under many views of each object."""
+"""For a victim that gives no gradient: a perturbation that holds under many views of an object."""
 
 import math
 from collections.abc import Sequence
@@ -13,19 +13,20 @@ from torch.nn import functional
 from torchvision.ops import box_iou
 
 from trompe.detectors.candidates import Candidates
-from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.surrogate import Surrogate, as_tensor
 from trompe.images import Image, shrunk
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
 from trompe.perturbers.gradients import ExtraLoss, gradients
-from trompe.perturbers.loss import K
 from trompe.perturbers.views import Mosaic, mosaic
-from trompe.plan import Plan
+from trompe.plan import Plan, PlannedObject
 
-STEPS_PER_EFFORT = 400
+STEPS_PER_EFFORT = 200
 _WORKING_SIZE = 1024
 _FREE_CANVAS = (320, 320)  # for networks that take any size
-_VICTIM_ATTENTION = 4.0
+_SURROUND = 0.25  # of an object's size: how far around it pixels may change
+_FIRST_STEP = 0.6  # of ε
+_HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
 def transfer(
@@ -37,7 +38,7 @@ def transfer(
     extra_loss: ExtraLoss | None = None,
     on_step: OnStep | None = None,
     *,
-    effort: Annotated[float, Field(gt=0)] = 1.0,
+    effort: Annotated[float, Field(gt=0, le=1000)] = 1.0,
     steps: Annotated[int, Field(ge=0)] | None = None,
 ) -> list[Perturbed]:
     """`effort` scales the time spent. Nothing tells it when to stop, so it takes every step."""
@@ -49,38 +50,27 @@ def transfer(
         pixels = [search.ball.position.detach().requires_grad_() for search in searches]
         totals = [torch.zeros_like(image) for image in pixels]
         for surrogate in surrogates:
-            network = surrogate.network
-            canvas = _FREE_CANVAS if network.takes_any_size else network.frame(640, 640).canvas
-            views = [
-                mosaic(
-                    image.to(surrogate.device), search.boxes, search.attention, canvas, search.rng
-                )
-                for image, search in zip(pixels, searches, strict=True)
-            ]
-            found = network(torch.cat([view.canvas for view in views]))
-            losses = [
-                _view_loss(candidates, view, search.plan, surrogate)
-                for candidates, view, search in zip(found, views, searches, strict=True)
-            ]
-            for total, gradient in zip(
+            losses = _losses(surrogate, searches, pixels)
+            for total, slope in zip(
                 totals, gradients(losses, pixels, surrogate.detector.name), strict=True
             ):
-                total += _normalised(gradient)
+                _add_normalised(total, slope)
         for search, image, total in zip(searches, pixels, totals, strict=True):
-            if extra_loss:
-                penalty = extra_loss(image, search.plan, search.rng)
-                total += _normalised(gradients([penalty], [image], "the extra loss")[0]) * len(
-                    surrogates
-                )
-            search.move(total, step, steps)
+            if extra_loss and (penalty := extra_loss(image, search.plan, search.rng)) != 0:
+                _add_normalised(total, gradients([penalty], [image], "the extra loss")[0])
+            search.move(total, step, eps * _FIRST_STEP * (1.05 - step / steps))
         if on_step:
             on_step(step + 1, steps)
     return [Perturbed(search.result(), steps) for search in searches]
 
 
-def _normalised(gradient: Tensor) -> Tensor:
+def _add_normalised(total: Tensor, gradient: Tensor) -> None:
     """Every network and view gets the same say, however steep its loss."""
-    return gradient / (gradient.square().mean().sqrt() + 1e-30)
+    total.add_(gradient, alpha=1 / (float(gradient.norm()) + 1e-30))
+
+
+def _weight(item: PlannedObject) -> float:
+    return 4.0 if item.role == "victim" else 1.0 if item.changes else 0.25
 
 
 class _Search:
@@ -91,76 +81,69 @@ class _Search:
     ) -> None:
         self.clean, self.plan, self.rng, self.eps = image, plan, rng, eps
         self.small = shrunk(image, _WORKING_SIZE)
-        self.ball = Ball(self.small, eps, device)
+        self.ball = Ball(self.small, eps, device, channels_last=False)
         self.boxes = plan.boxes * self.small.shape[1] / image.shape[1]
-        attention = [
-            _VICTIM_ATTENTION if o.role == "victim" else float(o.changes) for o in plan.objects
-        ]
-        self.attention = np.array(attention) / sum(attention)
+        attention = np.array([_weight(o) * (o.changes or o.role == "victim") for o in plan.objects])
+        self.attention = attention / attention.sum()
         self.region = torch.zeros_like(self.ball.position[:1])
-        for box in self.boxes[self.attention > 0]:
-            reach = (box[2:] - box[:2]) * K("RE", 0.25) + 8
+        for box in self.boxes[attention > 0]:
+            reach = (box[2:] - box[:2]) * _SURROUND + 8
             left, top, right, bottom = np.r_[box[:2] - reach, box[2:] + reach].clip(0).astype(int)
             self.region[:, top:bottom, left:right] = 1
         self.velocity, self.energy = (torch.zeros_like(self.ball.position) for _ in range(2))
 
-    def move(self, gradient: Tensor, step: int, steps: int) -> None:
-        """Adam, on a gradient that favours coarse shapes, which other networks see too."""
-        gradient = _coarsened(gradient) * self.region
-        self.velocity.lerp_(gradient, max(1 - K("B1", 0.8), 1 / (step + 1)))
-        self.energy.lerp_(gradient.square(), max(0.02, 1 / (step + 1)))
-        length = self.eps * K("TL", 0.6) * (1.05 - step / steps)
-        self.ball.move(self.velocity / (self.energy.sqrt() + 1e-12), -length)
+    def move(self, gradient: Tensor, step: int, length: float) -> None:
+        """Adam, around the objects that change, so that the others stay as any victim sees them."""
+        gradient *= self.region
+        self.velocity.lerp_(gradient, max(0.2, 1 / (step + 1)))
+        self.energy.lerp_(gradient.mul_(gradient), max(0.02, 1 / (step + 1)))
+        self.ball.move((self.energy + 1e-30).rsqrt_().mul_(self.velocity), -length)
 
     def result(self) -> Image:
         if self.small is self.clean:
             return self.ball.image()
-        change = self.ball.position - Ball(self.small, 0, self.ball.position.device).position
-        whole = Ball(self.clean, self.eps, change.device)
+        change = self.ball.position - as_tensor(self.small, self.region.device)
+        whole = Ball(self.clean, self.eps, change.device, channels_last=False)
         whole.move(
             functional.interpolate(change[None], self.clean.shape[:2], mode="bilinear")[0], 1
         )
         return whole.image()
 
 
-def _coarsened(gradient: Tensor) -> Tensor:
-    levels = [gradient[None]]
-    while len(levels) < K("LV", 4) and min(levels[-1].shape[2:]) > 4:
-        levels.append(functional.avg_pool2d(levels[-1], 2, ceil_mode=True) * K("LG", 1.6))
-    total = levels.pop()
-    for level in reversed(levels):
-        total = level + functional.interpolate(total, level.shape[2:], mode="bilinear")
-    return total[0]
+def _losses(
+    surrogate: Surrogate, searches: Sequence[_Search], pixels: Sequence[Tensor]
+) -> list[Tensor]:
+    network = surrogate.network
+    canvas = _FREE_CANVAS if network.takes_any_size else network.frame(640, 640).canvas
+    views = [
+        mosaic(image.to(surrogate.device), search.boxes, search.attention, canvas, search.rng)
+        for image, search in zip(pixels, searches, strict=True)
+    ]
+    canvases = torch.cat([view.canvas for view in views]).contiguous(
+        memory_format=torch.channels_last
+    )
+    return [
+        _view_loss(candidates, view, search.plan, surrogate)
+        for candidates, view, search in zip(network(canvases), views, searches, strict=True)
+    ]
 
 
 def _view_loss(candidates: Candidates, view: Mosaic, plan: Plan, surrogate: Surrogate) -> Tensor:
-    """Raise each object's planned label far past any threshold, and lower all others there."""
-    overlaps = box_iou(
-        candidates.boxes.new_tensor(view.boxes), candidates.boxes.detach()
-    ).nan_to_num()
-    nearest = overlaps.topk(
-        min(5 if candidates.one_to_one else int(K("NR", 40)), overlaps.shape[1]), dim=1
-    )
-    all_log_odds = candidates.log_odds(nearest.indices.flatten()).unflatten(
-        0, nearest.indices.shape
-    )
-    planned = surrogate.classes.positions(plan.labels)
+    """Raise each object's planned label on the candidates that fit it, and lower all others."""
+    considered, raised = (5, 1) if candidates.one_to_one else (40, 8)
+    overlaps = box_iou(candidates.boxes.new_tensor(view.boxes), candidates.boxes.detach())
+    nearest = overlaps.nan_to_num().topk(min(considered, overlaps.shape[1]), dim=1)
+    everything = candidates.log_odds(nearest.indices.flatten()).unflatten(0, nearest.indices.shape)
     losses = []
-    for index, log_odds, overlap in zip(view.objects, all_log_odds, nearest.values, strict=True):
+    for index, log_odds, overlap in zip(view.objects, everything, nearest.values, strict=True):
         item = plan.objects[index]
-        weight = _VICTIM_ATTENTION if item.role == "victim" else 1.0 if item.changes else 0.25
-        lag = K("LA", 20) * (0.45 - overlap).relu()
-        rivals = log_odds
-        loss = 0
+        log_odds = log_odds - 20 * (0.45 - overlap[:, None]).relu()  # a poor fit counts for less
+        loss = log_odds.new_zeros(())
         if item.label is not None:
             column = surrogate.classes.position(item.label)
-            leading = (log_odds[:, column] - lag).topk(
-                min(1 if candidates.one_to_one else int(K("TK", 8)), len(lag))
-            )
-            loss = functional.softplus(K("HI", 4) - leading.values).mean()
-            rivals = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
-        loss = loss + K("RV", 0.5) * functional.softplus(
-            (rivals - lag[:, None]).flatten().logsumexp(0) + K("LO", 2)
-        )
-        losses.append(weight * loss)
+            leading = log_odds[:, column].topk(min(raised, len(log_odds))).values
+            loss = functional.softplus(_HIGH - leading).mean()
+            log_odds = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
+        loss = loss + functional.softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
+        losses.append(_weight(item) * loss)
     return torch.stack(losses).sum()

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.boxes import Floats, Ints, areas, as_array
-from trompe.perturbers.loss import K
 
-_SEEN_SIZES = (K("S0", 300), K("S1", 1100))  # the longer side to which detectors resize an image
-_MOST_TILES = int(K("TI", 3))  # along one side
-_TURN = math.radians(K("RO", 12))
-_STRETCH = K("ST", 0.2)
+_SEEN_SIZES = (300, 1100)  # the longer side to which detectors resize an image
+_MOST_TILES = 3  # along one side
+_TURN = math.radians(12)
+_STRETCH = 0.2
+_OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a rule, and at most
 _VISIBLE_SHARE = 0.6
+_GREY = 114
 
 
 class Mosaic(NamedTuple):
@@ -41,13 +42,13 @@ def mosaic(
         return rng.choice(len(boxes), p=attention), seen_size / max(height, width)
 
     focus, scale = draw()
-    count = int(np.clip(min(canvas) * K("FT", 1.15) / (extents[focus] * scale), 1, _MOST_TILES))
+    count = int(np.clip(min(canvas) * _OVERFLOW[0] / (extents[focus] * scale), 1, _MOST_TILES))
     tile = np.array([canvas[1] // count, canvas[0] // count])
     transforms, shown, owners = [], [], []
     for position in range(count * count):
         if position:
             focus, scale = draw()
-        scale = min(scale, tile.max() * rng.uniform(0.9, K("OV", 1.4)) / extents[focus])
+        scale = min(scale, tile.max() * rng.uniform(0.9, _OVERFLOW[1]) / extents[focus])
         linear, origin = _random_transform(boxes[focus], scale, tile, rng)
         moved = _transformed(boxes, linear, origin) + np.tile(tile / 2, 2)
         clipped = moved.clip(0, np.tile(tile, 2))
@@ -96,24 +97,22 @@ def _sampled(image: Tensor, transforms: Sequence[Floats], tile: Ints) -> Tensor:
     )
     # One tall grid, so that the gradient is gathered into one image and not into a copy a view.
     column = functional.grid_sample(
-        image[None] - 114, grid.flatten(0, 1)[None], align_corners=False
+        image[None] - _GREY, grid.flatten(0, 1)[None], align_corners=False
     )
-    return column[0].unflatten(1, (len(theta), -1)).transpose(0, 1) + 114
+    return column[0].unflatten(1, (len(theta), -1)).transpose(0, 1) + _GREY
 
 
 def _photographed(views: Tensor, rng: Generator) -> Tensor:
     """Under another exposure and with sensor noise, and with a few patches blanked out."""
     count, _, height, width = views.shape
-    gain = np.exp(
-        rng.normal(0, K("GA", 0.2), (count, 1, 1, 1)) + rng.normal(0, 0.04, (count, 3, 1, 1))
-    )
-    shift = rng.normal(0, K("SF", 12), (count, 1, 1, 1))
+    gain = np.exp(rng.normal(0, 0.2, (count, 1, 1, 1)) + rng.normal(0, 0.04, (count, 3, 1, 1)))
+    shift = rng.normal(0, 12, (count, 1, 1, 1))
     noise = rng.random((count, 3, height, width), dtype=np.float32) - 0.5
-    noise *= rng.uniform(0, K("NO", 40), (count, 1, 1, 1)).astype(np.float32)
+    noise *= rng.uniform(0, 40, (count, 1, 1, 1)).astype(np.float32)
     cells = int(rng.integers(5, 12))
-    kept = views.new_tensor(rng.random((count, 1, cells, cells)) > K("DR", 0.1))
+    kept = views.new_tensor(rng.random((count, 1, cells, cells)) > 0.1)
     kept = functional.interpolate(kept, (height, width))
     steady = views.detach()
     views = torch.lerp(steady.mean((2, 3), keepdim=True), views, kept)
-    lit = (views - 114) * views.new_tensor(gain) + views.new_tensor(114 + shift)
+    lit = (views - _GREY) * views.new_tensor(gain) + views.new_tensor(_GREY + shift)
     return (lit + torch.from_numpy(noise).to(views.device)).clamp(0, 255)

@@ -1,23 +1,26 @@
 """The plan for a request to hide objects."""
 
+from trompe.boxes import iou
 from trompe.context import Context
-from trompe.plan import Plan
+from trompe.plan import MATCH_IOU, Plan
 from trompe.planners.start import start_plan
 from trompe.request import Request
 from trompe.scene import Scene
 
 
 def plan_hiding(scene: Scene, request: Request, context: Context) -> Plan:
-    """Hide what is asked, and then the helpers in most conflict until the rest is consistent."""
+    """Hide what is asked and what lies on it, then the helpers in most conflict, if any are."""
     plan = start_plan(scene, request, context)
-    staying = sorted(plan.helpers, key=lambda index: plan.objects[index].score)
+    in_the_way = (iou(plan.boxes[plan.victims], plan.boxes) > MATCH_IOU).any(axis=0)
+    hidden = [index for index in plan.helpers if in_the_way[index]]
+    staying = sorted(set(plan.helpers) - set(hidden), key=lambda at: (plan.objects[at].score, at))
     labels = scene.labels
-    hidden = []
     while (conflicts := context.cooccurrence.conflicts([labels[at] for at in staying])).any():
         hidden.append(staying.pop(int(conflicts.argmax())))
     if not hidden:
         return plan
     names = ", ".join(dict.fromkeys(labels[index] for index in hidden))
     return plan.relabel(dict.fromkeys(hidden)).noting(
-        f"The plan hides {len(hidden)} more ({names}), or the rest would fail the clique check."
+        f"The plan hides {len(hidden)} more ({names}), which would be reported at the same place "
+        "or fail the clique check."
     )

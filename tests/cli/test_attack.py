@@ -1,0 +1,155 @@
+import json
+import shutil
+
+import pytest
+
+import toy
+from trompe.images import load_image, save_image
+
+
+@pytest.fixture
+def attack(cli, toy_world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_image(tmp_path / "a.png", toy.picture(["cup", "spoon"])[0])
+    save_image(tmp_path / "empty.png", toy.picture([])[0])
+    (tmp_path / "broken.jpg").write_bytes(b"not a picture")
+
+    def run(*arguments, out="out"):
+        return cli(
+            "attack",
+            "--surrogate",
+            toy_world.detector,
+            "--context",
+            toy_world.context,
+            "--out",
+            out,
+            *arguments,
+        )
+
+    return run
+
+
+def test_it_writes_the_image_the_result_and_the_page(attack, cli, toy_world, tmp_path):
+    done = attack(
+        "a.png", "--target", "Zebra", "--object", "leftmost cup", "--eps", "8/255", "--json"
+    )
+    stored = json.loads((tmp_path / "out/a.json").read_text())
+    assert done.code == 0
+    assert done.json[0]["verdicts"] == stored["verdicts"]
+    assert {"request", "plan", "steps", "seconds", "settings", "versions"} <= stored.keys()
+    (verdict,) = stored["verdicts"]
+    assert (verdict["hit"], verdict["consistent"], verdict["fooled"], stored["eps"]) == (
+        True,
+        True,
+        True,
+        8,
+    )
+    assert cli("detect", "out/a.png", "--detector", toy_world.detector, "--json").json == [
+        verdict["scene"]
+    ]
+    assert (tmp_path / "out/report.html").read_text().count("data:image/jpeg") == 3
+
+    arguments = [
+        "a.png",
+        "--target",
+        "Zebra",
+        "--object",
+        "leftmost cup",
+        "--context",
+        toy_world.context,
+    ]
+    (planned,) = cli("plan", *arguments, "--detector", toy_world.detector, "--json").json
+    assert planned["objects"] == stored["plan"]["objects"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.png", "--target", "zebar"], 'did you mean "zebra"'),
+        (["missing.png", "--target", "zebra"], "no such file"),
+        (["broken.jpg", "--target", "zebra"], "not a JPEG"),
+        (["a.png", "--target", "zebra", "--object", "car"], 'no detected object is "car"'),
+        (["a.png", "--target", "zebra", "--object", "7"], "no object 7"),
+        (["empty.png", "--target", "zebra", "--object", "largest"], "nothing was detected"),
+        (["a.png"], "needs a target"),
+        (["a.png", "--target", "zebra", "--eps", "0.03"], "whole number of grey levels"),
+        (["a.png", "--target", "zebra", "--planner", "zqa-pspm"], "trompe pspm build"),
+        (["a.png", "--target", "zebra", "--planner", "glow", "--context", "voc"], "does not fit"),
+        (["a.png", "--target", "zebra", "--mim"], 'has an option "mim"'),
+        (["a.png", "--target", "zebra", "--evade", "guard"], "trompe calibrate"),
+        (["a.png", "--target", "zebra", "--planner", "glow", "--defence", "layout"], "--part 1/2"),
+        (
+            ["a.png", "--target", "zebra", "--perturber", "pgd", "--loss", "native"],
+            "no training loss",
+        ),
+    ],
+)
+def test_bad_input_gets_one_line(attack, tmp_path, arguments, message):
+    done = attack(*arguments)
+    assert (done.code, done.out, done.err.count("\n")) == (2, "", 1)
+    assert message in done.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_one_bad_image_does_not_stop_the_rest(attack, tmp_path):
+    done = attack(".", "--target", "zebra", "--object", "0")
+    assert done.code == 2
+    assert "1 of 3 attacked; 1 had nothing to attack, and 1 failed" in done.out
+    page = (tmp_path / "out/report.html").read_text()
+    assert "broken.jpg" in page
+    assert "empty.png" in page
+    assert attack("a.png", "empty.png", "--target", "zebra", "--object", "0").code == 0
+
+
+def test_nothing_of_the_users_is_overwritten(attack, tmp_path):
+    (tmp_path / "other").mkdir()
+    save_image(tmp_path / "other/A.png", toy.picture(["car", "bird"], seed=1)[0])
+    (tmp_path / "a-2.json").write_text("my notes")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    done = attack("a.png", "other/A.png", "--target", "zebra", "--json", out=".")
+    assert [record["output"] for record in done.json] == ["a-3.png", "A-4.png"]
+    assert {path: path.read_bytes() for path in before} == before
+    assert attack("other/A.png", "--target", "bench", "--json", out=".").code == 0
+    assert json.loads((tmp_path / "a-3.json").read_text())["input"] == "a.png"
+
+    (tmp_path / "other/report.html").write_text("my page")
+    assert "is not Trompe's" in attack("a.png", "--target", "zebra", out="other").err
+
+
+def test_an_earlier_result_that_is_an_input_is_kept(attack, tmp_path):
+    attack("a.png", "--target", "zebra")
+    first = load_image(tmp_path / "out/a.png")
+    assert attack("a.png", "out/a.png", "--target", "bird").code == 0
+    assert (load_image(tmp_path / "out/a.png") == first).all()
+
+
+def test_requests_are_read_relative_to_their_file(attack, tmp_path):
+    image, boxes = toy.picture(["cup", "spoon"])
+    save_image(tmp_path / "set/b.png", image)
+    rows = [
+        {"image": "b.png", "target": "car", "object": boxes[1]},
+        {"image": "b.png", "hide": "cup"},
+    ]
+    (tmp_path / "set/requests.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    first, second = attack("--requests", "set/requests.jsonl", "--json").json
+    assert [(o["was"], o["label"]) for o in first["plan"]["objects"] if o["role"] == "victim"] == [
+        ("spoon", "car")
+    ]
+    assert [o["label"] for o in second["verdicts"][0]["scene"]["objects"]] == ["spoon"]
+    assert first["output"] != second["output"]
+
+
+def test_hide_needs_no_label_beside_object(attack):
+    (record,) = attack("a.png", "--hide", "--object", "spoon", "--json").json
+    assert [o["label"] for o in record["verdicts"][0]["scene"]["objects"]] == ["cup"]
+
+
+def test_a_files_name_stays_text_and_the_page_can_be_rebuilt(attack, cli, tmp_path):
+    shutil.copy("a.png", "<script>alert(1).png")
+    attack("<script>alert(1).png", "--target", "zebra")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;alert(1)" in page
+    (tmp_path / "out/report.html").unlink()
+    assert cli("report", "out").code == 0
+    assert (tmp_path / "out/report.html").read_text() == page

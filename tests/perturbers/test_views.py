@@ -1,0 +1,52 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import toy
+import trompe
+from trompe.boxes import iou
+from trompe.perturbers.transfer import transfer
+from trompe.perturbers.views import mosaic
+
+
+@given(st.integers(0, 10_000), st.integers(30, 250), st.integers(30, 250))
+def test_a_views_box_is_where_the_objects_pixels_went(seed, width, height):
+    box = np.array([[60.0, 40, 60 + width, 40 + height]])
+    ys, xs = torch.meshgrid(torch.arange(320) + 0.5, torch.arange(400) + 0.5, indexing="ij")
+    ellipse = ((xs - 60) / width - 0.5) ** 2 + ((ys - 40) / height - 0.5) ** 2 < 0.25
+    # The same draws on two images: what differs between the canvases is the object.
+    plain, marked = (
+        mosaic(
+            100 + level * ellipse.expand(3, -1, -1).float(),
+            box,
+            np.ones(1),
+            (192, 192),
+            np.random.default_rng(seed),
+        )
+        for level in (0, 80)
+    )
+    difference = (marked.canvas - plain.canvas)[0].mean(0)
+    inside = torch.zeros(192, 192, dtype=torch.bool)
+    for left, top, right, bottom in marked.boxes:
+        inside[max(int(top) - 2, 0) : int(bottom) + 3, max(int(left) - 2, 0) : int(right) + 3] = (
+            True
+        )
+    assert (
+        difference[inside].sum() > 0.85 * difference.sum()
+    )  # blanked patches take the mean colour
+    assert difference[inside].mean() > 15
+
+
+def test_a_large_photograph_changes_only_around_what_the_plan_changes(toy_world):
+    image, boxes = toy.picture(["cup", "person"], seed=3, size=(320, 1600))
+    detector = trompe.wrap(toy.Toy())
+    plan = trompe.plan_scene(
+        detector(image), trompe.Request("zebra", "cup"), planner="joint", context=toy_world.context
+    )
+    (result,) = transfer(
+        [image], [plan], [detector.surrogate()], 9, [np.random.default_rng(0)], steps=3
+    )
+    rows, columns = (result.image != image).any(axis=2).nonzero()
+    assert iou([columns.min(), rows.min(), columns.max(), rows.max()], boxes[0])[0, 0] > 0.07
+    assert np.abs(result.image.astype(int) - image).max() == 9
