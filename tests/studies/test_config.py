@@ -5,11 +5,12 @@ from studies.lab import RANDOM, ZQA, error_line, lines
 from torchvision.models import list_models
 
 import toy
+from trompe.assembly import routed_options
 from trompe.context import load_context
 from trompe.detectors.load import load_detector
 from trompe.perturbers import load_perturber
 from trompe.planners import load_planner
-from trompe.studies.arms import method_names, routed_options
+from trompe.studies.arms import method_names
 from trompe.studies.config import read_study
 
 SAMPLE = """
@@ -103,6 +104,15 @@ def test_methods_that_differ_only_in_options_are_named_by_them(lab):
     assert names == ["zqa+pgd,steps=6", "zqa+pgd,steps=2", "mine"]
 
 
+def test_tables_of_one_name_are_one_method_and_typing_is_forgiven(lab):
+    methods = [ZQA | {"name": "one", "eps": eps, "Step-Size": 1} for eps in ("2/255", "4")]
+    rows = lab.run(cases=1, methods=methods, requests={"Target": "Random", "object": "Largest"})
+    assert [(row["method"], row["eps"], row["status"]) for row in rows] == [
+        ("one", 2, "done"),
+        ("one", 4, "done"),
+    ]
+
+
 @pytest.mark.parametrize("name", ["zqa-voc", "zqa-coco", "glow-coco"])
 def test_the_papers_protocols_name_real_parts_and_options(name):
 
@@ -113,6 +123,6 @@ def test_the_papers_protocols_name_real_parts_and_options(name):
     for victim in study.victims:
         assert victim.partition(",")[0].removeprefix("torchvision:") in list_models()
     for method in study.methods:
-        planning, perturbing = routed_options(method, path.parent)
+        planning, perturbing = routed_options(method.model_extra, method.planner, method.perturber)
         load_planner(method.planner, **planning)
         assert load_perturber(method.perturber, **perturbing).options["loss"] == "native"

@@ -57,7 +57,8 @@ def test_a_batch_attacks_together_and_gives_the_same_verdicts(lab, monkeypatch):
     "request_", [{"target": "random"}, {"target": "random", "count": 2}, {"hide": "all"}]
 )
 def test_every_kind_of_request_is_met(lab, request_):
-    assert [row["hit"] for row in lab.run(cases=2, requests=[request_])] == [True, True]
+    rows = lab.run(cases=2, requests=[request_], methods=[{"perturber": "whitebox", "steps": 30}])
+    assert [row["hit"] for row in rows] == [True, True]
 
 
 def test_the_defender_may_know_other_labels(lab, cli):

@@ -59,7 +59,8 @@ def study(
 
 def show_results(results: "Results", json: bool) -> None:
     from trompe.report import rates
-    from trompe.report.study import notes, shortened
+    from trompe.report.sentences import notes
+    from trompe.report.study import shortened
     from trompe.report.summary import summary
 
     for note in notes(results):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trompe.boxes import Floats
 from trompe.report.figures import Curve, curves
 from trompe.report.table import Table
 from trompe.stats import Rate
@@ -54,7 +55,7 @@ def catches(results: Results, equal: bool) -> Table:
     else:
         title, note = (
             "Flagged, as each defence decides",
-            "Of the clean images, and of the attacks that hit.",
+            "Of the clean images (false alarms), and of the attacks that met their request.",
         )
     return Table(title, ["victim", "images", *names], lines, note)
 
@@ -70,10 +71,13 @@ def roc_curves(results: Results) -> list[str]:
         for name in clean[0]["defences"] if hits else ():
             negative, positive = np.sort(_scores(clean, name)), np.sort(_scores(hits, name))
             cuts = np.r_[np.unique(np.r_[negative, positive])[::-1], -np.inf]
-            alarms, caught = (
-                1 - np.searchsorted(s, cuts, side="right") / len(s) for s in (negative, positive)
-            )
-            lines[name] = ((alarms * 100).tolist(), caught.tolist(), None)
+            lines[name] = ([100 * s for s in _above(negative, cuts)], _above(positive, cuts), None)
         if lines:
             figures.append(curves(victim, lines, "false alarms, %", "attacks caught", steps=True))
     return figures
+
+
+def _above(ascending: Floats, cuts: Floats) -> list[float]:
+    """The share of the scores that is above each cut."""
+    at_most = np.searchsorted(ascending, cuts, side="right")
+    return [1 - count / len(ascending) for count in at_most.tolist()]

@@ -39,20 +39,32 @@ def _png(figure: Figure) -> str:
 def curves(
     title: str, lines: Mapping[str, Curve], x_name: str, y_name: str, steps: bool = False
 ) -> str:
-    """Shares from 0 to 1, with their intervals as bands."""
+    """Shares from 0 to 1: as steps, or as points with a bar for each interval."""
     figure = Figure((4.6, 3.2))
     axes = figure.subplots()
+    ticks = sorted({x for xs, _, _ in lines.values() for x in xs})
     drawn = []
-    for xs, ys, intervals in lines.values():
-        style: dict[str, Any] = (
-            {"drawstyle": "steps-post"} if steps else {"marker": "o", "markersize": 4}
-        )
-        drawn += axes.plot(xs, np.array(ys) * 100, **style)
+    for number, (xs, ys, intervals) in enumerate(lines.values()):
+        shares = np.array(ys) * 100
+        # A little apart, so that equal values do not hide each other.
+        nudge = 0 if steps else (number - (len(lines) - 1) / 2) * (ticks[-1] - ticks[0]) / 70
+        places = np.array(xs) + nudge
+        style: dict[str, Any] = {"drawstyle": "steps-post"} if steps else {"marker": "o", "ms": 4}
+        drawn += axes.plot(places, shares, **style)
         if intervals:
             low, high = np.array(intervals).T * 100
-            axes.fill_between(xs, low, high, alpha=0.12, color=drawn[-1].get_color())
-    axes.set(title=title[:60], xlabel=x_name, ylabel=f"{y_name}, %", ylim=(-2, 102))
-    axes.legend(drawn, [f" {name[:40]}" for name in lines], frameon=False, fontsize=8)
+            colour = drawn[-1].get_color()
+            if steps:
+                axes.fill_between(places, low, high, step="post", alpha=0.1, color=colour, lw=0)
+            else:
+                axes.vlines(places, low, high, alpha=0.45, color=colour)
+    if not steps and len(ticks) <= 12:
+        axes.set_xticks(ticks)
+    axes.set_title("\n".join(line[:60] for line in title.splitlines()), fontsize=9)
+    axes.set(xlabel=x_name, ylabel=f"{y_name}, %", ylim=(-2, 102))
+    names = [f" {name[:40]}" for name in lines]  # matplotlib hides one that starts with _
+    below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2}
+    axes.legend(drawn, names, frameon=False, fontsize=8, **below)
     return _png(figure)
 
 

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from statistics import mean, median
+from operator import itemgetter
+from statistics import mean
 from typing import Any
 
 from trompe.report.table import Table
-from trompe.report.wording import check_strength
-from trompe.stats import Rate, paired_difference
-from trompe.studies.results import Results
+from trompe.stats import paired_difference
 from trompe.studies.rows import counts, fooled, grouped
 from trompe.studies.store import Row
 from trompe.verdict import outcome_of
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
+_UNCOUNTED = ("met already", "cannot be attacked", "failed")
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
 
 
@@ -62,32 +62,23 @@ def plans_followed(rows: Sequence[Row]) -> Table:
 
 
 def differences(rows: Sequence[Row]) -> Table:
+    keys = [key for key in (*cell_keys(rows), "victim") if key != "method"]
     lines = []
-    for (request, eps, victim), group in grouped(
-        filter(counts, rows), "request", "eps", "victim"
-    ).items():
-        outcomes = {
-            m: {row["case"]: row["fooled"] for row in own}
-            for (m,), own in grouped(group, "method").items()
+    for values, group in grouped(filter(counts, rows), *keys).items():
+        by_method = {
+            method: {row["case"]: row["fooled"] for row in own}
+            for (method,), own in grouped(group, "method").items()
         }
-        for first, second in combinations(outcomes, 2):
-            shared = sorted(outcomes[first].keys() & outcomes[second].keys())
-            gap = paired_difference(
-                *([outcomes[m][case] for case in shared] for m in (second, first))
-            )
-            lines.append(
-                [request, eps, victim, f"{second} − {first}", gap, "yes" if gap.is_clear else ""]
-            )
+        for (first, old), (second, new) in combinations(by_method.items(), 2):
+            if shared := sorted(old.keys() & new.keys()):
+                gap = paired_difference([new[c] for c in shared], [old[c] for c in shared])
+                lines.append([*values, f"{second} − {first}", gap, "yes" if gap.is_clear else "no"])
     note = (
         "In points of fooling rate, on the same cases. Clear means that the 95% interval leaves "
         "out 0; no allowance is made for the number of comparisons."
     )
-    return Table(
-        "Paired differences",
-        ["request", "ε", "victim", "methods", "difference", "clear"],
-        lines,
-        note,
-    )
+    header = [*_headings(keys), "methods", "difference", "clear"]
+    return Table("Paired differences", header, lines, note)
 
 
 def outcome(row: Row) -> str:
@@ -97,28 +88,22 @@ def outcome(row: Row) -> str:
 
 
 def outcomes(rows: Sequence[Row]) -> Table:
-    names = ["fooled", "missed", "caught", "met already", "cannot be attacked", "failed"]
-    keys = [*cell_keys(rows), "victim"]
+    present = set(map(outcome, rows))
+    uncounted = [name for name in _UNCOUNTED if name in present]
+    names, keys = ["fooled", "missed", "caught", *uncounted], [*cell_keys(rows), "victim"]
     lines = []
     for values, group in grouped(rows, *keys).items():
         tally = Counter(map(outcome, group))
-        catchers = Counter(
-            n for r in group if r["hit"] for n, f in r["defences"].items() if f["flagged"]
-        )
-        lines.append(
-            [
-                *values,
-                *(tally[name] for name in names),
-                ", ".join(f"{n} {c}" for n, c in catchers.items()),
-            ]
-        )
+        hits = (row["defences"] for row in group if counts(row) and row["hit"])
+        catchers = Counter(name for found in hits for name in found if found[name]["flagged"])
+        flagged = ", ".join(f"{name} {count}" for name, count in catchers.items())
+        lines.append([*values, *(tally[name] for name in names), flagged or "none"])
     note = (
-        "Missed: the victim did not report what was asked. Caught: it did, and the clique check "
-        "flagged the image. Cases met already, failed or without an attack are in no rate."
-    )
-    return Table(
-        "What became of each case", [*_headings(keys), *names, "hits flagged by"], lines, note
-    )
+        "Missed: the victim did not report what was asked. "
+        "Caught: it did, and the clique check flagged the image."
+    ) + (f" In no rate: {', '.join(uncounted)}." if uncounted else "")
+    header = [*_headings(keys), *names, "hits flagged by"]
+    return Table("What became of each case", header, lines, note)
 
 
 def problems(rows: Sequence[Row]) -> Table:
@@ -134,73 +119,23 @@ def problems(rows: Sequence[Row]) -> Table:
 
 def breakdowns(rows: Sequence[Row]) -> list[Table]:
     counted = [
-        row
-        | {
-            "target": _joined(row["target"]),
-            "size": next(name for name, top in _SIZES if row["area"] < top),
-        }
-        for row in rows
-        if counts(row)
+        row | {"target": _joined(row["target"]), "size": _size(row["area"])}
+        for row in filter(counts, rows)
     ]
-    note = "Over all methods and ε, so one case counts several times and no interval is given."
+    note = "Over all methods and ε, so a case counts several times and no interval is given."
 
     def cell(group: list[Row]) -> str:
-        return f"{fooled(group).value:.0%} ({len(grouped(group, 'case'))} cases)"
+        return f"{fooled(group).value:.0%} (n={len(grouped(group, 'case'))})"
 
+    by_size, by_target = (sorted(counted, key=itemgetter(key)) for key in ("area", "target"))
     return [
-        by_victim(
-            "Fooled, by size of the object",
-            sorted(counted, key=lambda row: row["area"]),
-            ["size"],
-            cell,
-            note,
-        ),
-        by_victim(
-            "Fooled, by target",
-            sorted(counted, key=lambda row: row["target"]),
-            ["target"],
-            cell,
-            note,
-        ),
+        by_victim("Fooled, by size of the object", by_size, ["size"], cell, note),
+        by_victim("Fooled, by target", by_target, ["target"], cell, note),
     ]
 
 
-def finding(rows: Sequence[Row]) -> str:
-    """The study in a sentence: for each victim, the attack that fooled it most."""
-    best = []
-    for (victim,), group in grouped(filter(counts, rows), "victim").items():
-        (request, method, eps), own = max(
-            grouped(group, "request", "method", "eps").items(),
-            key=lambda item: fooled(item[1]).value,
-        )
-        budget = (
-            f"a median smallest ε of {median(r['eps_used'] for r in own):g}"
-            if eps == "min"
-            else f"ε = {eps}"
-        )
-        on = f", {request}" if len(grouped(rows, "request")) > 1 else ""
-        if fooled(own).successes:
-            best.append(
-                f"{victim} was fooled in up to {fooled(own)} of cases ({method} at {budget}{on})"
-            )
-        else:
-            best.append(f"{victim} was never fooled")
-    return "; ".join(best) + "." if best else "No attack counts towards a rate yet."
-
-
-def strength(results: Results) -> list[str]:
-    singles = Rate.of(
-        {
-            row["case"]: row["single_flagged"] for row in results.rows if row["status"] == "done"
-        }.values()
-    )
-    sentences = []
-    for (victim,), group in grouped(results.clean, "victim").items():
-        alarms = Rate.of(
-            {row["picture"]: row["defences"]["clique"]["flagged"] for row in group}.values()
-        )
-        sentences.append(f"{victim}: {check_strength(alarms, singles)}")
-    return sentences if singles.n else []
+def _size(area: float) -> str:
+    return next(name for name, top in _SIZES if area < top)
 
 
 def mean_of(rows: Sequence[Row], key: str) -> float:

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trompe.files import write_atomically, write_json
-from trompe.loops.campaign import WHITEBOX_NOTE
-from trompe.report import defences, gallery, rates
+from trompe.report import defences, gallery, rates, sentences
 from trompe.report.figures import Curve, curves
 from trompe.report.page import short_names, write_page
 from trompe.report.summary import summary
@@ -27,12 +26,17 @@ def write_study_files(results: Results) -> None:
 
 
 def shortened(results: Results) -> Results:
-    """With victims' names fit for a column's heading. `detector` keeps the whole name."""
-    names = short_names([victim["name"] for victim in results.manifest["victims"]])
-    rows, clean = (
-        [row | {"victim": names[row["victim"]], "detector": row["victim"]} for row in part]
-        for part in (results.rows, results.clean)
-    )
+    """With names fit for a column's heading. `detector` keeps the victim's whole name."""
+    victims = short_names([victim["name"] for victim in results.manifest["victims"]])
+    everything = [*results.rows, *results.clean]
+    guards = short_names(list({name for row in everything for name in row.get("defences", ())}))
+
+    def renamed(row: Row) -> Row:
+        findings = {guards[name]: found for name, found in row.get("defences", {}).items()}
+        names = {"victim": victims[row["victim"]], "detector": row["victim"]}
+        return row | names | {"defences": findings}
+
+    rows, clean = (list(map(renamed, part)) for part in (results.rows, results.clean))
     return replace(results, rows=rows, clean=clean)
 
 
@@ -52,9 +56,12 @@ def write_study_report(results: Results) -> Path:
         "study.html",
         title=results.manifest["title"] or "Study report",
         manifest=results.manifest,
-        finding=rates.finding(rows),
-        notes=notes(results),
-        strength=rates.strength(results),
+        finding=sentences.finding(rows),
+        notes=sentences.notes(results),
+        strength=sentences.strength(results),
+        cases=len(results.cases),
+        requests=[request for (request,) in grouped(results.cases.values(), "group")],
+        surrogates=list(short_names([s["name"] for s in results.manifest["surrogates"]]).values()),
         main=main,
         curves=_budget_curves(rows),
         paired=paired,
@@ -66,36 +73,10 @@ def write_study_report(results: Results) -> Path:
         cards=cards,
         attacks=sum(bool(row["attacked"]) for row in rows),
         filters={
-            key: list(dict.fromkeys(card[key] for card in cards))
+            key: sorted({card[key] for card in cards}, key=lambda v: (isinstance(v, str), v))
             for key in ("method", "eps", "victim", "outcome")
         },
     )
-
-
-def notes(results: Results) -> list[str]:
-    found = []
-    if results.unfinished:
-        shards = (
-            f" Missing shards: {', '.join(results.missing_shards)}."
-            if results.missing_shards
-            else ""
-        )
-        found.append(
-            f"{len(results.unfinished)} of {len(results.cases)} cases have no results yet.{shards}"
-        )
-    if failed := {row["case"] for row in results.failures}:
-        found.append(
-            f"{len(failed)} of {len(results.cases)} cases failed; running again retries them."
-        )
-    requests = grouped(results.cases.values(), "group").values()
-    if any(len({case["image"] for case in cases}) < len(cases) for cases in requests):
-        found.append(
-            "Some images serve in several cases of one request, "
-            "so the intervals are somewhat too narrow."
-        )
-    if any(method["perturber"]["name"] == "whitebox" for method in results.manifest["methods"]):
-        found.append(WHITEBOX_NOTE)
-    return [*found, *results.manifest["notes"]]
 
 
 def _accuracy(results: Results) -> Table:
@@ -108,12 +89,16 @@ def _accuracy(results: Results) -> Table:
             f"{a.map * 100:.1f} / {a.map50 * 100:.1f} (n={a.images})" if a else "" for a in found
         )
         lines.append([request, method, "" if eps is None else eps, *cells])
-    note = "COCO's mAP over IoU 0.5 to 0.95 / at 0.5, against the annotations, on n images."
-    return Table("Accuracy", ["request", "images", "ε", *victims.values()], lines, note)
+    note = (
+        "COCO's mAP in %, over IoU 0.5 to 0.95 / at IoU 0.5, against the annotations, on n images."
+    )
+    header = ["request", "images", "ε", *victims.values()]
+    first = len({line[0] for line in lines}) == 1  # a lone request needs no column
+    return Table("Accuracy", header[first:], [line[first:] for line in lines], note)
 
 
 def _budget_curves(rows: Sequence[Row]) -> list[str]:
-    figures = []
+    figures, names_request = [], len(grouped(rows, "request")) > 1
     for (request, victim), group in grouped(filter(counts, rows), "request", "victim").items():
         fixed: dict[str, Curve] = {}
         smallest: dict[str, Curve] = {}
@@ -128,12 +113,11 @@ def _budget_curves(rows: Sequence[Row]) -> list[str]:
                 smallest[method] = _curve(budgets, shares)
             if len(cells) > 1:
                 fixed[method] = _curve(sorted(cells), [fooled(cells[eps]) for eps in sorted(cells)])
+        title = f"{victim}\n{request}" if names_request else victim
         if fixed:
-            figures.append(curves(f"{victim}: {request}", fixed, "ε", "fooled"))
+            figures.append(curves(title, fixed, "ε", "fooled"))
         if smallest:
-            figures.append(
-                curves(f"{victim}: {request}", smallest, "smallest ε, at most", "fooled")
-            )
+            figures.append(curves(title, smallest, "smallest ε, at most", "fooled", steps=True))
     return figures
 
 

@@ -2,15 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from trompe.errors import TrompeError, suggestion
+from trompe.errors import TrompeError
 from trompe.loops.method import Budget, Method
-from trompe.perturbers import load_perturber
-from trompe.planners import DEFAULT_PLANNER, load_planner
+from trompe.planners import DEFAULT_PLANNER
 from trompe.spec import Component, Spec
-from trompe.studies.config import MethodTable, Study
+from trompe.studies.config import Study
 
 
 @dataclass(frozen=True)
@@ -27,22 +25,6 @@ class Arm:
 def identity_of(component: Component) -> Any:
     """A user's part is known by its source, so that moving its file redoes nothing."""
     return component.source_hash or component.name, dict(component.options)
-
-
-def routed_options(table: MethodTable, base: Path) -> list[dict[str, Any]]:
-    """The table's other keys: those that the planner takes, and those that the perturber does."""
-    parts = [
-        load_planner(table.planner or DEFAULT_PLANNER, base),
-        load_perturber(table.perturber, base),
-    ]
-    options = table.model_extra or {}
-    for key in options:
-        if not any(key in part.option_names for part in parts):
-            known = [*MethodTable.model_fields, *parts[0].option_names, *parts[1].option_names]
-            raise TrompeError(f'unknown key "{key}"{suggestion(key, known)}')
-    return [
-        {key: value for key, value in options.items() if key in part.option_names} for part in parts
-    ]
 
 
 def method_names(study: Study) -> list[str]:

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trompe.assembly import check_pspm, make_attacker, require_unseen_layouts
+from trompe.assembly import check_pspm, make_attacker, require_unseen_layouts, routed_options
 from trompe.cases import check_request
 from trompe.context import load_context
 from trompe.detectors.base import Detector
@@ -15,7 +15,7 @@ from trompe.loops.evade import evading
 from trompe.loops.method import Method
 from trompe.request import Request
 from trompe.spec import Spec
-from trompe.studies.arms import Arm, identity_of, method_names, routed_options
+from trompe.studies.arms import Arm, identity_of, method_names
 from trompe.studies.config import MethodTable, Study
 from trompe.studies.victims import load_victims
 
@@ -69,7 +69,13 @@ class Bench:
 
     def _arm(self, name: str, table: MethodTable) -> Arm:
         with explained(f"the method {name}"):
-            options = routed_options(table, self.base)
+            planning, perturbing = routed_options(
+                table.model_extra or {},
+                table.planner,
+                table.perturber,
+                self.base,
+                MethodTable.model_fields,
+            )
             attacker = make_attacker(
                 self.surrogates,
                 self.known,
@@ -77,7 +83,8 @@ class Bench:
                 table.perturber,
                 self.study.seed,
                 table.pspm,
-                *options,
+                planning,
+                perturbing,
                 base=self.base,
             )
             for defence in (d for victim in self.victims for d in victim.defences.values()):

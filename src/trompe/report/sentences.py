@@ -1,0 +1,63 @@
+"""What a study's report says in words."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+
+from trompe.report.wording import check_strength
+from trompe.stats import Rate
+from trompe.studies.results import Results
+from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.store import Row
+
+
+def finding(rows: Sequence[Row]) -> str:
+    """The study in a sentence: for each victim, the attack that fooled it most."""
+    parts, names_request = [], len(grouped(rows, "request")) > 1
+    for (victim,), group in grouped(filter(counts, rows), "victim").items():
+        cells = grouped(group, "request", "method", "eps")
+        (request, method, eps), best = max(cells.items(), key=lambda cell: fooled(cell[1]).value)
+        if not (rate := fooled(best)).successes:
+            parts.append(f"{victim} was never fooled")
+            continue
+        used = median(row["eps_used"] for row in best if row["fooled"])
+        budget = f"a median smallest ε of {used:g}" if eps == "min" else f"ε = {eps}"
+        parts.append(
+            f"{victim} was fooled in {rate.successes} of {rate.n} cases ({rate.value:.0%}) "
+            f"{'at most, ' * (len(cells) > 1)}by {method} at {budget}"
+            + f", for {request}"
+            * names_request
+        )
+    return "; ".join(parts) + "." if parts else "No attack counts towards a rate yet."
+
+
+def strength(results: Results) -> list[str]:
+    done = (row for row in results.rows if row["status"] == "done")
+    singles = Rate.of({row["case"]: row["single_flagged"] for row in done}.values())
+    victims = defaultdict(list)
+    for (victim,), clean in grouped(results.clean, "victim").items():
+        alarms = {row["picture"]: row["defences"]["clique"]["flagged"] for row in clean}
+        victims[check_strength(Rate.of(alarms.values()), singles)].append(victim)
+    return [f"{', '.join(names)}: {text}" for text, names in victims.items() if text]
+
+
+def notes(results: Results) -> list[str]:
+    found, total = [], len(results.cases)
+    if results.unfinished:
+        shards = ", ".join(results.missing_shards)
+        missing = shards and f" Missing shards: {shards}."
+        found.append(f"{len(results.unfinished)} of {total} cases have no results yet.{missing}")
+    if failed := {row["case"] for row in results.failures}:
+        found.append(f"{len(failed)} of {total} cases failed; running again retries them.")
+    requests = grouped(results.cases.values(), "group").values()
+    if any(len({case["image"] for case in cases}) < len(cases) for cases in requests):
+        found.append(
+            "Some images serve in several cases of one request, "
+            "so the intervals are somewhat too narrow."
+        )
+    if any(method["perturber"]["name"] == "whitebox" for method in results.manifest["methods"]):
+        found.append(
+            "The whitebox perturber stops as soon as the surrogates give way, "
+            "so its rows tell nothing of how well other detectors resist."
+        )
+    return [*found, *results.manifest["notes"]]

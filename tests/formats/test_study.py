@@ -1,0 +1,40 @@
+"""study-1 is a study's folder in format 1. Every later version must still report on it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from studies.lab import error_line, lines
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("study-1"), tmp_path / "moved")
+
+
+def test_a_stored_study_reports_without_its_models(stored, cli):
+    (cell,) = cli("report", stored, "--json").json[0]["summary"]
+    assert (cell["method"], cell["cases"], cell["n"], cell["fooled"]) == ("zqa+pgd", 2, 1, 1)
+    done, empty = lines(stored / "results.jsonl")
+    assert (done["image"], done["target"], empty["status"]) == (
+        "clean/0.png",
+        "zebra",
+        "unattackable",
+    )
+    assert "| clean |  | 100.0 / 100.0 (n=2) |" in (stored / "tables.md").read_text("utf-8")
+    page = (stored / "report.html").read_text("utf-8")
+    assert 'alt="clean"' in page and 'alt="attacked"' in page
+
+
+def test_it_reports_without_its_images_too(stored, cli):
+    for name in ("clean", "images"):
+        shutil.rmtree(stored / name)
+    assert cli("report", stored).code == 0
+    assert "fooled in 1 of 1 cases" in (stored / "report.html").read_text("utf-8")
+
+
+def test_a_newer_format_is_refused(stored, cli):
+    manifest = json.loads((stored / "study.json").read_text("utf-8"))
+    (stored / "study.json").write_text(json.dumps(manifest | {"version": 2}))
+    assert "upgrade Trompe" in error_line(cli("report", stored))

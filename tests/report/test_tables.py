@@ -1,0 +1,113 @@
+import csv
+import re
+from types import SimpleNamespace
+
+import pytest
+from markdown_it import MarkdownIt
+from studies.lab import where
+
+from trompe.report import defences, gallery, rates
+from trompe.report.summary import summary
+
+
+def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
+    finding = {"flagged": flagged, "score": score}
+    return {
+        "case": case,
+        "picture": case,
+        "request": "r",
+        "method": method,
+        "eps": 10,
+        "victim": "v",
+        "status": "done",
+        "already_met": False,
+        "hit": hit,
+        "fooled": hit and not flagged,
+        "attacked": "image.png",
+        "defences": {"clique": finding},
+    } | changes
+
+
+def test_every_case_has_one_outcome_and_only_fair_tries_are_in_the_rate():
+    rows = [
+        row(1),
+        row(2, hit=False),
+        row(3, flagged=True),
+        row(4, already_met=True, fooled=False),
+        row(5, hit=False, status="unattackable"),
+        row(6, hit=False, status="failed"),
+    ]
+    assert rates.outcomes(rows).rows == [["a", 10, "v", 1, 1, 1, 1, 1, 1, "clique 1"]]
+    assert str(rates.fooling_rates(rows).rows[0][-1]) == "33% (6–79, n=3)"
+
+
+def test_methods_are_compared_on_the_cases_that_both_have():
+    rows = [row(case, "a", hit=case < 5) for case in range(30)]
+    rows += [row(case, "b", hit=case < 15) for case in range(20)]
+    ((*_, methods, gap, clear),) = rates.differences(rows).rows
+    assert (methods, gap.value, gap.n, clear) == ("b − a", 0.5, 20, "yes")
+
+
+def test_defences_are_compared_at_equal_false_alarms():
+    clean = [row(score, score=score) for score in range(40)]
+    hits = [row(score, score=score, flagged=True) for score in (10, 37, 37.5, 50)]
+    results = SimpleNamespace(clean=clean, rows=[*hits, row(0, hit=False, score=99)])
+    as_decided, equal = (
+        [line[-1].value for line in defences.catches(results, e).rows] for e in (False, True)
+    )
+    assert (as_decided, equal) == ([0, 1], [0.05, 0.5])
+
+
+def test_a_roc_curve_runs_through_every_threshold(monkeypatch):
+    monkeypatch.setattr(defences, "curves", lambda title, lines, *_, **__: lines["clique"])
+    clean, hits = ([row(score, score=score) for score in scores] for scores in ((1, 3), (2, 4)))
+    ((alarms, caught, _),) = defences.roc_curves(SimpleNamespace(clean=clean, rows=hits))
+    assert (alarms, caught) == ([0, 0, 50, 50, 100], [0, 0.5, 0.5, 1, 1])
+
+
+def test_a_large_gallery_is_sampled_and_keeps_the_rare_outcome():
+    rows = [row(case, hit=case == 700) for case in range(1000)]
+    chosen = gallery.sample(rows, 10)
+    assert (len(chosen), sum(row["fooled"] for row in chosen)) == (10, 1)
+
+
+def test_the_summary_counts_the_rows(studied):
+    rows = studied.rows()
+    with (studied.out / "summary.csv").open(encoding="utf-8") as stream:
+        cells = list(csv.DictReader(stream))
+    assert len(cells) == 8
+    for cell in cells:
+        own = where(rows, method=cell["method"], eps=int(cell["eps"]), victim=cell["victim"])
+        assert float(cell["rate"]) == pytest.approx(sum(row["fooled"] for row in own) / 8)
+        assert float(cell["low"]) <= float(cell["rate"]) <= float(cell["high"])
+
+
+def test_a_cell_in_which_nothing_counts_has_no_rate():
+    table = summary([row(1, hit=False, status="failed")])
+    cell = dict(zip(table.header, table.rows[0], strict=True))
+    assert (cell["cases"], cell["n"], cell["rate"], cell["low"]) == (1, 0, None, 0)
+
+
+def test_names_stay_text_in_csv(hostile):
+    with (hostile.out / "summary.csv").open(encoding="utf-8") as stream:
+        cells = list(csv.DictReader(stream))
+    script, formula, tex = hostile.labels
+    assert {cell["method"] for cell in cells} == {script, f"'{formula}", tex}
+    assert not any(value.startswith("=") for cell in cells for value in cell.values())
+
+
+def test_names_stay_text_in_markdown(hostile):
+    tokens = MarkdownIt().enable("table").parse((hostile.out / "tables.md").read_text("utf-8"))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {token.type for token in inline} == {"text"}
+    assert set(hostile.labels) <= {token.content for token in inline}
+
+
+def test_names_stay_text_in_latex(hostile):
+    text = (hostile.out / "tables.tex").read_text("ascii")
+    assert r"\$x\_\{1\}\textbackslash{}input\textbar{}\&" in text
+    assert "<" not in text and r"\input" not in text
+    tables = re.findall(r"\\begin\{tabular\}\{(\w+)\}\\hline\n(.*?)\n\\hline\\end", text, re.DOTALL)
+    assert tables
+    for columns, body in tables:
+        assert {line.count(" & ") for line in body.splitlines()} == {len(columns) - 1}
