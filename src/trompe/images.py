@@ -3,6 +3,7 @@
 import hashlib
 import io
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -106,7 +107,9 @@ def image_size(path: Path) -> tuple[int, int]:
 def encode_png(image: Image) -> bytes:
     """Lossless, and made from the pixels alone, so no metadata of the source survives."""
     buffer = io.BytesIO()
-    PIL.Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+    PIL.Image.fromarray(image).save(
+        buffer, "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY
+    )
     return buffer.getvalue()
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trompe.boxes import Bools, Box, Floats, as_array, count_matches, iou
+from trompe.boxes import Bools, Box, Floats, as_array, as_box, count_matches, iou
 from trompe.labels import label_key
 from trompe.request import Request
 from trompe.scene import Scene
@@ -64,6 +64,10 @@ class Plan:
             for index, item in enumerate(self.objects)
         )
         return replace(self, objects=objects)
+
+    def with_boxes(self, boxes: Floats) -> "Plan":
+        moved = zip(self.objects, boxes, strict=True)
+        return replace(self, objects=tuple(replace(item, box=as_box(box)) for item, box in moved))
 
     def noting(self, *notes: str, **measures: Any) -> "Plan":
         return replace(self, notes=(*self.notes, *notes), measures={**self.measures, **measures})

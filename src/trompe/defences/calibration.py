@@ -43,7 +43,7 @@ class Calibration:
         """
         pooled = np.vstack([self.values, values])
         middle, high = np.quantile(pooled, [0.5, 0.9], axis=0)
-        spread = np.maximum(high - middle, 0.1 * pooled[:, :].std(axis=0) + 1e-12)
+        spread = np.maximum(high - middle, 0.1 * pooled.std(axis=0) + 1e-12)
         excess = (pooled - middle) / spread
         scores = excess[:, 0] if len(self.signals) == 1 else np.linalg.norm(excess.clip(0), axis=1)
         p_value = float((scores >= scores[-1]).mean())

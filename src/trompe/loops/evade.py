@@ -1,30 +1,128 @@
 """The attacker who knows the defence, and optimises against everything that it measures."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+from torchvision.transforms.functional import gaussian_blur
 
 from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
+from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
+from trompe.defences.guard.grain import grains
+from trompe.defences.guard.signals import GRAIN_SIZE
+from trompe.detectors.surrogate import Surrogate, as_image, as_tensor
+from trompe.errors import TrompeError
+from trompe.perturbers.goal import Goal
+from trompe.perturbers.gradients import ExtraLoss
+from trompe.perturbers.loss import plan_distance
+from trompe.plan import Plan
+from trompe.verdict import meets
 
 T = TypeVar("T")
+_GRAIN_WEIGHT = 10.0
 
 
 def evading(attacker: Attacker, defence: Defence) -> Attacker:
-    raise NotImplementedError
+    """The same attacker, with the defence's penalty as an extra loss."""
+    if not attacker.perturber.accepts("extra_loss"):
+        raise TrompeError(
+            f"the perturber {attacker.perturber.name} takes no extra loss, so it cannot evade"
+        )
+    own = getattr(defence.function.function, "penalty", None)
+    if own is None and defence.name != "guard":
+        raise TrompeError(
+            f"{defence.name} has no differentiable `penalty` to evade; see docs/guard.md"
+        )
+    penalty = (
+        _GuardPenalty(defence) if own is None else lambda image, plan, _: own(image / 255, plan)
+    )
+    return replace(attacker, extra_loss=_until_unnoticed(penalty, defence))
+
+
+def _until_unnoticed(penalty: ExtraLoss, defence: Defence) -> ExtraLoss:
+    """Zero once the real defence passes an image that meets the request, so a search can stop."""
+
+    def loss(image: Tensor, plan: Plan, rng: Generator) -> Tensor:
+        assert defence.detector is not None
+        pixels = as_image(image)
+        scene = defence.detector.detect(pixels)
+        if meets(plan, scene) and not defence(scene, pixels).flagged:
+            return image.new_zeros(())
+        return penalty(image, plan, rng)
+
+    return loss
+
+
+@dataclass(frozen=True)
+class _GuardPenalty:
+    """The plan must hold in every cleaned view and for the second detector, with little grain."""
+
+    guard: Defence
+
+    def __call__(self, image: Tensor, plan: Plan, rng: Generator) -> Tensor:
+        assert self.guard.detector is not None
+        surrogate = self.guard.detector.surrogate()
+        losses = [_distance(surrogate, *_cleaned(cleaning, image, plan)) for cleaning in CLEANINGS]
+        if self.guard.second is not None:
+            losses.append(_distance(self.guard.second.surrogate(), image, plan))
+        return torch.stack(losses).sum() + _GRAIN_WEIGHT * self._excess_grain(image, plan)
+
+    def _excess_grain(self, image: Tensor, plan: Plan) -> Tensor:
+        calibration = self.guard.calibration
+        assert calibration is not None
+        allowed = float(
+            np.quantile(calibration.values[:, calibration.signals.index("grain")], 0.85)
+        )
+        scale = min(GRAIN_SIZE / max(image.shape[1:]), 1)
+        small = _resized(image, (round(plan.height * scale), round(plan.width * scale)))
+        found = grains(small.permute(1, 2, 0), plan.boxes * scale, _spread_median)
+        return sum(((grain - allowed).relu() for grain in found.values()), image.new_zeros(()))
+
+
+def _distance(surrogate: Surrogate, image: Tensor, plan: Plan) -> Tensor:
+    (candidates,) = surrogate.candidates([image])
+    return plan_distance(candidates, Goal.of(plan, surrogate)).loss.to(image.device)
+
+
+def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Plan]:
+    """The true cleaned image, with the gradient of all of the cleaning but JPEG."""
+    exact = as_tensor(cleaning(as_image(image)), image.device)
+    height, width = exact.shape[1:]
+    smooth = _resized(image.flip(2) if cleaning.mirror else image, (height, width))
+    if cleaning.blur:
+        radius = cleaning.radius(max(height, width))
+        smooth = gaussian_blur(smooth, [2 * round(2 * radius) + 1] * 2, [radius] * 2)
+    boxes = cleaning.moved(plan.boxes, (plan.width, plan.height), (width, height))
+    return smooth + (exact - smooth).detach(), replace(
+        plan.with_boxes(boxes), width=width, height=height
+    )
+
+
+def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
+    if image.shape[1:] == size:
+        return image
+    return functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+
+
+def _spread_median(values: Tensor) -> Tensor:
+    """The median, with the gradient of the mean: its own would reach one value only."""
+    return values.mean() + (values.median() - values.mean()).detach()
 
 
 def first_unnoticed(eps: int, attempt: Callable[[int], T], rank: Callable[[T], int]) -> T:
-    """Faint perturbations are harder to notice, so a quarter and a half of ε are tried first.
+    """Faint perturbations are harder to notice, so a third of ε is tried first.
 
     `rank` is 2 for an attempt that fools the victim unnoticed, 1 if noticed, and 0 otherwise.
     """
-    best: tuple[int, T] | None = None
-    for budget in dict.fromkeys(-(-eps // share) for share in (4, 2, 1)):
-        latest = attempt(budget)
-        merit = rank(latest)
-        if best is None or merit >= best[0]:
-            best = merit, latest
-        if best[0] == 2:
-            break
-    assert best is not None
-    return best[1]
+    faint = attempt(-(-eps // 3))
+    merit = rank(faint)
+    if merit == 2:
+        return faint
+    full = attempt(eps)
+    return full if rank(full) >= merit else faint

@@ -15,14 +15,11 @@ from torchvision.ops import box_iou
 from trompe.detectors.candidates import Candidates
 from trompe.perturbers.goal import Goal
 
-import os
-
-K = lambda n, d: float(os.environ.get(n, d))
-VICTIM_WEIGHT = K("VW", 3.0)
+VICTIM_WEIGHT = 3.0
 _MARGIN = 1.0  # in log-odds, on either side of the threshold
-_BOX_SLACK, _BOX_WEIGHT = 0.7, K("BW", 5.0)  # a box is free to move down to an IoU of about a half
-_STRAY_WEIGHT = K("SW", 0.2)  # low, as a stray is far easier to remove than an object is to make
-_SOFTNESS = K("T", 0.1)
+_BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of about a half
+_DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
+_SOFTNESS = 0.1
 _NEAREST = 200  # candidates considered for each object
 _MOST_STRAYS = 500
 _NEVER = -1e4
@@ -59,9 +56,11 @@ def plan_distance(
     strays, stray_boxes = _strays(candidates, goal, rows[leaders], goal.classes[objects])
     unhidden = goal.overlaps(goal.hidden, stray_boxes).any(0)
     reported = strays > goal.threshold
-    stray_weights = torch.where(unhidden, victim_weight, _STRAY_WEIGHT)
+    stray_weights = torch.where(
+        unhidden, victim_weight, 1.0 if candidates.one_to_one else _DENSE_STRAY_WEIGHT
+    )
     # Many candidates share one object's features, so their plain sum would drown the leaders.
-    crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1) ** K("CR", 0.5)
+    crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1).sqrt()
     loss = loss + (_shortfall(goal.threshold - strays) * stray_weights).sum() / crowding
     victims = (missing & goal.is_victim).sum() + (reported & unhidden).sum()
     counts = torch.stack([victims, reported.sum(), (missing & ~goal.is_victim).sum()])

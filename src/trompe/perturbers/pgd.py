@@ -1,7 +1,6 @@
 """The papers' perturbers: ZQA's PGD, and TOG, which GLOW uses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Annotated, Literal
 
 import torch
@@ -10,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from trompe.boxes import as_box
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import explained
 from trompe.images import Image
@@ -59,9 +57,9 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
                         )
                 losses = _losses(surrogate, seen, aims, loss, rngs)
                 torch._foreach_add_(total, gradients(losses, pixels, surrogate.detector.name))
-            if extra_loss:
-                losses = [extra_loss(*case) for case in zip(pixels, plans, rngs, strict=True)]
-                torch._foreach_add_(total, gradients(losses, pixels, "the extra loss"))
+            for index, case in enumerate(zip(pixels, plans, rngs, strict=True)):
+                if extra_loss and (penalty := extra_loss(*case)) != 0:
+                    total[index] += gradients([penalty], [case[0]], "the extra loss")[0]
             if mim:
                 total = [gradient.div_(gradient.abs().mean() + 1e-30) for gradient in total]
                 total = momenta = list(torch._foreach_add(momenta, total)) if momenta else total
@@ -109,5 +107,4 @@ def _resized_and_padded(image: Tensor, plan: Plan, rng: Generator) -> tuple[Tens
     smaller = functional.interpolate(image[None], (rows, columns), mode="bilinear")[0]
     padded = functional.pad(smaller, (left, width - columns - left, top, height - rows - top))
     boxes = plan.boxes * ([columns / width, rows / height] * 2) + [left, top] * 2
-    moved = (replace(item, box=as_box(box)) for item, box in zip(plan.objects, boxes, strict=True))
-    return padded, replace(plan, objects=tuple(moved))
+    return padded, plan.with_boxes(boxes)

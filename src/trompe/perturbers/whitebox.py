@@ -15,11 +15,11 @@ from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
 from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss, gradients
-from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, K, plan_distance
+from trompe.perturbers.gradients import ExtraLoss, fixed_attention, gradients
+from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, plan_distance
 from trompe.plan import Plan
 
-_MOMENTUM = K("MO", 0.65)
+_MOMENTUM = 0.65
 _PATIENCE = 60  # steps without one more helper, once nothing else is amiss
 
 
@@ -45,7 +45,8 @@ def whitebox(
             search.begin_step(step, extra_loss)
         for position, surrogate in enumerate(surrogates):
             pixels = [search.pixels for search in active]
-            found = surrogate.candidates(pixels)
+            with fixed_attention(surrogate):
+                found = surrogate.candidates(pixels)
             losses = [
                 search.measure(position, one) for search, one in zip(active, found, strict=True)
             ]
@@ -67,10 +68,8 @@ def whitebox(
 
 def _step_length(step: int, steps: int, eps: int) -> float:
     """In grey levels: long while the plan is far, then shorter to settle on it."""
-    first = max(K("LR", 0.7) * eps**0.5, eps / max(steps, 1))  # a short run must still reach ε
-    return float(
-        first / math.sqrt(1 + step / K("DK", 10)) * (1 + math.cos(math.pi * step / steps)) / 2
-    )
+    first = max(0.7 * eps**0.25, eps / max(steps, 1))  # a short run must still reach ε
+    return float(first / math.sqrt(1 + step / 10) * (1 + math.cos(math.pi * step / steps)) / 2)
 
 
 class _Search:
@@ -106,7 +105,7 @@ class _Search:
         """Keep this image if it is the best so far, and say whether to stop."""
         victims, strays, helpers = map(sum, zip(*(d.faults for d in self.distances), strict=True))
         # Where the budget cannot pay for everything, the request comes before the helpers.
-        self.victim_weight *= K("VG", 1.03) if victims and self.victim_weight < 30 else 1
+        self.victim_weight *= 1.03 if victims and self.victim_weight < 30 else 1
         loss = sum(float(distance.loss.detach()) for distance in self.distances)
         rank = victims, strays, self.penalty, helpers, loss / self.victim_weight
         if rank[:4] < self.best_rank[:4]:
@@ -131,7 +130,7 @@ class _Search:
 
     def add(self, gradient: Tensor, loss: Tensor) -> None:
         """Networks' gradients differ in size by orders, so each counts by how far it has to go."""
-        share = math.sqrt(abs(float(loss.detach()))) ** K("SQ", 1)
+        share = math.sqrt(abs(float(loss.detach())))
         self.velocity.add_(gradient, alpha=share / (float(gradient.abs().mean()) + 1e-30))
 
     def move(self, length: float) -> None:

@@ -1,18 +1,100 @@
-"""What the guard measures. Each signal grows with suspicion, and blames one object."""
+"""What the guard measures. Each signal grows with suspicion, and a calibration judges them."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from trompe.boxes import Bools, Floats, areas, iou
 from trompe.defences.finding import Signal
-from trompe.images import Image, through_jpeg
-from trompe.scene import Scene
+from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
+from trompe.defences.guard.grain import grains
+from trompe.images import Image, shrunk
+from trompe.labels import label_key
+from trompe.plan import MATCH_IOU
+from trompe.scene import Object, Scene
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
+
+GRAIN_SIZE = 1024
+_FAINT = 0.01
+_STEADY_SIZE = 0.1  # of the image's longer side: smaller objects come and go on clean images too
 
 
 def measure(
     scene: Scene, image: Image, detector: "Detector", second: "Detector | None"
 ) -> list[Signal]:
-    cleaned = detector.detect(through_jpeg(image, 50))
-    gone = [label for label in scene.labels if label not in cleaned.labels]
-    return [Signal("fading", len(gone), "objects fade when the image is cleaned")]
+    views = [_view(detector, cleaning, image) for cleaning in CLEANINGS]
+    signals = [
+        _fading("fading", "fades when the image is cleaned", scene, views),
+        _appearing(scene, views),
+        _grain(scene, image),
+    ]
+    if second is not None:
+        known = np.array([label in second.labels for label in scene.labels], dtype=bool)
+        view = second.detect(image, _FAINT)
+        signals.append(
+            _fading("second", "is not seen by the second detector", scene, [view], known / 2)
+        )
+    return signals
+
+
+def _view(detector: "Detector", cleaning: Cleaning, image: Image) -> Scene:
+    """Even the faintest detections in the cleaned image, in the original's pixels."""
+    seen = detector.detect(cleaning(image), min(_FAINT, detector.threshold))
+    height, width = image.shape[:2]
+    boxes = cleaning.moved(seen.boxes, (seen.width, seen.height), (width, height))
+    objects = (
+        Object(found.label, box, found.score)
+        for found, box in zip(seen.objects, boxes, strict=True)
+    )
+    return Scene(width, height, tuple(objects))
+
+
+def _agreeing(scene: Scene, view: Scene) -> Bools:
+    ours, theirs = (
+        np.array([label_key(label) for label in s.labels], dtype=object) for s in (scene, view)
+    )
+    return np.asarray(
+        (ours[:, None] == theirs) & (iou(scene.boxes, view.boxes) > MATCH_IOU), dtype=bool
+    )
+
+
+def _scores(scene: Scene) -> Floats:
+    return np.array([found.score for found in scene.objects], dtype=np.float64)
+
+
+def _fading(
+    name: str, words: str, scene: Scene, views: Sequence[Scene], trust: Floats | float = 1.0
+) -> Signal:
+    """The most that one object's score falls, as a logarithm, on average over the views."""
+    if not scene.objects:
+        return Signal(name, 0.0, "there is no object")
+    support = [
+        (_agreeing(scene, view) * _scores(view)).max(axis=1, initial=_FAINT) for view in views
+    ]
+    fall = np.log(_scores(scene).clip(_FAINT)) - np.log(support).mean(axis=0)
+    sizes = np.sqrt(areas(scene.boxes)) / max(scene.width, scene.height)
+    weighted = fall * np.minimum(sizes * trust / _STEADY_SIZE, 1)
+    worst = int(weighted.argmax())
+    return Signal(name, float(weighted[worst]), f'"{scene.labels[worst]}" {words}', worst)
+
+
+def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
+    """The score of the best object that only the cleaned image shows, on average over the views."""
+    news = [
+        (float(scores.max()), view.labels[scores.argmax()])
+        for view in views
+        if len(scores := _scores(view) * ~_agreeing(scene, view).any(axis=0))
+    ]
+    words = f'"{max(news)[1]}" appears when the image is cleaned' if news else "nothing appears"
+    return Signal("appearing", sum(score for score, _ in news) / len(views), words)
+
+
+def _grain(scene: Scene, image: Image) -> Signal:
+    small = shrunk(image, GRAIN_SIZE)
+    found = grains(small.astype(np.float32), scene.boxes * small.shape[1] / scene.width, np.median)
+    worst = max(found, key=found.__getitem__, default=None)
+    where = "the image" if worst is None else f'"{scene.labels[worst]}"'
+    return Signal("grain", float(found.get(worst, 0)), f"the colours of {where} are mottled", worst)
