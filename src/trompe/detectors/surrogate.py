@@ -29,6 +29,7 @@ class Network:
     hardware: Hardware
     fill: tuple[float, float, float] = (0.0, 0.0, 0.0)
     antialias = False
+    has_attention = False
     resizes_in_8_bits = True
     takes_any_size = False
     nms = 0.5  # the overlap from which two boxes of one label are reported as one

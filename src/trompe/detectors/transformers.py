@@ -86,6 +86,7 @@ class TransformersDetector(Detector):
 
 class _Network(Network):
     antialias = True
+    has_attention = True
 
     def __init__(self, detector: TransformersDetector) -> None:
         self.detector, self.hardware = detector, detector.hardware

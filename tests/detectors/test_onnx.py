@@ -1,0 +1,151 @@
+"""YOLOX, NanoDet and YOLOv5: trained files, and made-up graphs for what those do not show."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from detectors import proofs, references
+from detectors.proofs import PHOTO, refusal
+
+import trompe
+from trompe.doctor import disagreement
+
+onnx = pytest.importorskip("onnx")
+
+FILES = {"yolox": "yolox_nano.onnx", "nanodet": "nanodet_m.onnx", "yolov5": "yolov5n.onnx"}
+
+
+@pytest.fixture(scope="module")
+def photographs(data):
+    return [trompe.load_image(path) for path in sorted((data / "coco/val2017").iterdir())[:6:2]]
+
+
+@pytest.fixture(scope="module")
+def trained(data):
+    @cache
+    def load(family, precision="float32", device="cpu", **options):
+        name = f"{family}:{data / 'detectors' / FILES[family]}"
+        return trompe.load_detector(name, device=device, precision=precision, **options)
+
+    return load
+
+
+@pytest.mark.parametrize("family", FILES)
+def test_victim_reports_what_its_repository_does(data, trained, photographs, family):
+    for image in photographs:
+        expected = getattr(references, family)(data / "detectors" / FILES[family], image)
+        pixels = 1 if family == "yolov5" else 0.05  # see the reference
+        proofs.assert_reports(trained(family)(image), expected, pixels)
+
+
+def test_agnostic_nms_is_that_of_the_yolox_demo(data, trained, photographs):
+    path, image = data / "detectors" / FILES["yolox"], photographs[0]
+    expected = references.yolox(path, image, agnostic=True)
+    proofs.assert_reports(trained("yolox", agnostic=True)(image), expected)
+
+
+@pytest.mark.parametrize("family", FILES)
+def test_surrogate(trained, photographs, family):
+    exact, halved, image = trained(family), trained(family, "bfloat16"), photographs[0]
+    proofs.assert_is_surrogate(exact, halved, image)
+    assert max(disagreement(exact.surrogate(), image, exact(image))) < 0.02
+    proofs.assert_attack_moves_target(halved, image)
+
+
+@pytest.mark.parametrize("family", FILES)
+def test_a_fixed_batch_is_freed_for_a_gpu(trained, family):
+    from trompe.detectors.onnx.network import OnnxNetwork
+
+    assert trained(family).session.batch == 1
+    assert OnnxNetwork(trained(family), free_batch=True).batch is None
+
+
+@pytest.mark.parametrize("owner", FILES)
+def test_every_other_family_is_refused(data, owner):
+    for family in {*FILES, "yolov8", "yolo26"} - {owner}:
+        name = f"{family}:{data / 'detectors' / FILES[owner]}"
+        assert f"; try {owner}:" in refusal(trompe.load_detector, name)
+
+
+def test_an_ensemble_of_families_fools_both(trained, photographs):
+    pair = [trained("yolox"), trained("nanodet")]
+    result = trompe.attack(photographs[0], trompe.Request("dog", "largest"), pair, steps=40)
+    assert [verdict.hit for verdict in result.verdicts] == [True, True]
+
+
+def constant_graph(path, *outputs, shape=(1, 3, 64, 64)):
+    make = onnx.helper
+    values = [onnx.numpy_helper.from_array(np.float32(output)) for output in outputs]
+    names = [f"output{number}" for number in range(len(values))]
+    graph = make.make_graph(
+        [make.make_node("Constant", [], [n], value=v) for n, v in zip(names, values, strict=True)],
+        "constant",
+        [make.make_tensor_value_info("images", onnx.TensorProto.FLOAT, shape)],
+        [make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names],
+    )
+    onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 13)], ir_version=8), path)
+    return path
+
+
+def test_one_class_with_a_chance_of_exactly_one_is_not_read_as_detections(tmp_path):
+    rows = np.zeros((1, 3 * 84, 6))
+    rows[0, :2], rows[..., 5] = [32, 32, 16, 8, 0.75, 1], 1
+    path = constant_graph(tmp_path / "one.onnx", rows)
+    scene = trompe.load_detector(f"yolov5:{path}", labels=["cup"]).detect(PHOTO[:64, :64])
+    assert scene.objects == (trompe.Object("cup", (24, 28, 40, 36), 0.75),)
+
+
+def test_boxes_and_labels_as_mmdeploy_writes_them(tmp_path):
+    rows = [[[1, 2, 30, 40, 0.5], [5, 5, 4, 9, 0.375], [0, 0, 9, 9, 0.1]]]
+    name = f"yolox:{constant_graph(tmp_path / 'two.onnx', rows, [[1, 0, 0]])}"
+    scene = trompe.load_detector(name, labels=["cup", "spoon"]).detect(PHOTO[:64, :64])
+    crossed = trompe.Object("cup", (5, 5, 5, 9), 0.375)
+    assert scene.objects == (trompe.Object("spoon", (1, 2, 30, 40), 0.5), crossed)
+    assert "check its labels" in refusal(trompe.load_detector(name, labels=["cup"]), PHOTO)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_layer_that_refuses_bfloat16_means_float32(tmp_path):
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, (10, 3), (9, 5)),
+        torch.nn.ConvTranspose2d(4, 4, 1),
+        torch.nn.Conv2d(4, 5, (1, 2)),  # 7×12 cells, as many as a YOLOv8 has at this size
+        torch.nn.Flatten(2),
+        torch.nn.Sigmoid(),
+    )
+    torch.onnx.export(layers, (torch.zeros(1, 3, 64, 64),), tmp_path / "odd.onnx", dynamo=False)
+    name = f"yolov8:{tmp_path}/odd.onnx,precision=bfloat16"
+    surrogate = trompe.load_detector(name, labels=["cup"], device="cpu").surrogate()
+    assert surrogate.network.hardware.precision == "float32"
+    assert proofs.gradient(surrogate).norm() > 0
+
+
+def test_files_that_are_no_detectors(tmp_path):
+    (tmp_path / "text.onnx").write_text("not a model")
+    constant_graph(tmp_path / "classifier.onnx", np.zeros((1, 1000)))
+    constant_graph(tmp_path / "last.onnx", np.zeros((1, 84, 85)), shape=(1, 64, 64, 3))
+    for name, message in [
+        ("text", "is not an ONNX model"),
+        ("classifier", "use python:"),
+        ("last", "[N,3,H,W]"),
+        ("absent", "no such file"),
+    ]:
+        assert message in refusal(trompe.load_detector, f"yolox:{name}.onnx", base=tmp_path)
+
+
+def test_a_gradient_after_inference_mode(trained):
+    from trompe.detectors.onnx import heads
+
+    heads._grid.cache_clear()
+    with torch.inference_mode():
+        trained("yolox")(PHOTO)
+    assert proofs.gradient(trained("yolox").surrogate()).norm() > 0
+
+
+@proofs.needs_cuda
+@pytest.mark.parametrize("family", FILES)
+def test_on_a_gpu(trained, photographs, family):
+    detector = trained(family, "auto", "cuda")
+    proofs.assert_paths_agree(detector, photographs[0], score=0.1)
+    proofs.assert_attack_moves_target(detector, photographs[0])
