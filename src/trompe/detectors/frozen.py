@@ -19,13 +19,14 @@ class FrozenConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, dtype: torch.dtype) -> None:
         super().__init__()
         self.stride, self.dilation, self.groups = conv.stride, conv.dilation, conv.groups
-        self.padding: Any = conv.padding
+        padding: Any = conv.padding  # numbers: `freeze` leaves out "same" and "valid"
+        self.padding = padding
         weight = conv.weight.detach().to(dtype)
         # At stride 1, the gradient is a convolution with the kernel flipped and transposed.
         mirrored = weight.unflatten(0, (conv.groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
         self.mirrored_padding = [
             (size - 1) * gap - pad
-            for size, gap, pad in zip(conv.kernel_size, conv.dilation, self.padding, strict=True)
+            for size, gap, pad in zip(conv.kernel_size, conv.dilation, padding, strict=True)
         ]
         self.can_mirror = conv.stride == (1, 1) and min(self.mirrored_padding) >= 0
         self.register_buffer("weight", _channels_last(weight))

@@ -96,9 +96,10 @@ class UltralyticsDetector(Detector):
         if model.task not in ("detect", "segment", "pose"):
             raise TrompeError(f'{name} is a model for "{model.task}", which gives no plain boxes')
         # A model that has been used holds a predictor or trainer, and they hold locks.
-        self.model = copy.deepcopy(model, {id(model.predictor): None, id(model.trainer): None})
+        left_out = {id(model.predictor): None, id(model.trainer): None}
+        self.model: Any = copy.deepcopy(model, left_out)
         self.hardware, self.options = hardware, options or {}
-        own = names_in_order(dict(model.model.names))
+        own = names_in_order(dict(self.model.model.names))
         identity = {"weights": weights_digest(model.model), **self.options}
         super().__init__(name, checked_classes(labels or own, len(own), name), 0.3, identity)
 
@@ -125,8 +126,9 @@ class _Network(Network):
         self.hardware, self.classes = hardware, classes
         self.size, self.stride = tuple(predictor.imgsz), int(predictor.model.stride)
         self.nms = predictor.args.iou
-        self.model: Any = private_copy(predictor.model.model, hardware.device)
-        library, head = import_ultralytics(), self.model.model[-1]
+        model: Any = private_copy(predictor.model.model, hardware.device)
+        self.model = model
+        library, head = import_ultralytics(), model.model[-1]
         if not isinstance(head, library.nn.modules.Detect):
             raise TrompeError(
                 f"its head is a {type(head).__name__}, and only YOLO heads give gradients"
@@ -136,7 +138,7 @@ class _Network(Network):
         self._loss = library.utils.loss.v8DetectionLoss(self.model)  # before its parameters go
         head.postprocess = lambda everything: everything.transpose(1, 2)  # not just the top 300
         head.shape = None  # its cached grid was made in inference mode
-        prefix = f"model.{len(self.model.model) - 1}"
+        prefix = f"model.{len(model.model) - 1}"
         in_head = (name for name, _ in head.named_modules(prefix=prefix))
         # Its last layers stay in float32, as do the masks', which hold layers that we do not swap.
         last_layers = {name for name in in_head if re.search(r"dfl|proto|(?<!\.conv)$", name)}

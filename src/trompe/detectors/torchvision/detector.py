@@ -23,12 +23,13 @@ class TorchvisionDetector(Detector):
     def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
         self.model: Any = private_copy(model, hardware.device)
         self.hardware = hardware
-        self._head = getattr(self.model, "roi_heads", self.model)
+        self._head: Any = getattr(self.model, "roi_heads", self.model)
         if isinstance(model, detection.FasterRCNN):
             self._head.mask_roi_pool = self._head.keypoint_roi_pool = None  # boxes only
+        own_threshold: Any = self._head.score_thresh
         sizes = [*model.transform.min_size, model.transform.max_size]
         identity = {"weights": weights_digest(self.model), "resizing": sizes}
-        threshold = max(0.5, self._head.score_thresh)
+        threshold = max(0.5, own_threshold)
         super().__init__(name, _classes(model, labels, name), threshold, identity)
 
     @torch.no_grad()

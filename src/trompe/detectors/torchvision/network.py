@@ -105,7 +105,7 @@ class TorchvisionNetwork(Network):
                 losses |= model.roi_heads(features, proposals, images.image_sizes, targets)[1]
             finally:
                 model.rpn.training = model.roi_heads.training = False
-            return sum(losses.values())
+            return torch.stack([*losses.values()]).sum()
         levels = list(features.values())
         arguments: list[Any] = [targets, model.head(levels), model.anchor_generator(images, levels)]
         if isinstance(model, detection.FCOS):
@@ -115,7 +115,7 @@ class TorchvisionNetwork(Network):
             unmatched = torch.full((len(anchors),), -1, device=anchors.device)
             overlaps = box_iou(truth[0], anchors)
             arguments.append([model.proposal_matcher(overlaps) if len(overlaps) else unmatched])
-        return sum(model.compute_loss(*arguments).values())
+        return torch.stack([*model.compute_loss(*arguments).values()]).sum()
 
 
 def _levels(model: Any, pixels: Tensor) -> list[Tensor]:
