@@ -86,12 +86,14 @@ def main():
             run()
             seconds[name].append((time.perf_counter() - start) / STEPS)
     print(
-        f"{detector.hardware.device}, {torch.get_num_threads()} threads, {rounds} rounds of {STEPS} steps"
+        f"{detector.hardware.device}, {torch.get_num_threads()} threads, "
+        f"{rounds} rounds of {STEPS} steps"
     )
     for name, (_, *times) in seconds.items():
         gains = [peer / own for peer, own in zip(seconds["ART"][1:], times, strict=True)]
         print(
-            f"{name}: {statistics.median(times):.2f} s a step ({min(times):.2f} to {max(times):.2f}), "
+            f"{name}: {statistics.median(times):.2f} s a step "
+            f"({min(times):.2f} to {max(times):.2f}), "
             f"{statistics.median(gains):.2f}× ART ({min(gains):.2f} to {max(gains):.2f})"
         )
 

@@ -83,7 +83,8 @@ def smoothed_table(attacks, weight):
 def show(name, losses, ours):
     gap = mean_with_interval((ours - losses).tolist(), -math.inf, math.inf)
     print(
-        f"{name}: {losses.mean():.3f}; ours minus it {gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+        f"{name}: {losses.mean():.3f}; ours minus it "
+        f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
     )
 
 
@@ -118,7 +119,8 @@ def main():
         paths[::2], detector, options.eps, options.folder / "ours.pspm", **settings
     )
     print(
-        f"{pspm.measured_for['attacks']} attacks, {pspm.trials.sum()} objects, {time.perf_counter() - start:.0f} s"
+        f"{pspm.measured_for['attacks']} attacks, {pspm.trials.sum()} objects, "
+        f"{time.perf_counter() - start:.0f} s"
     )
     print(f"labels that no image showed: {int((pspm.trials.sum(1) == 0).sum())} of {len(labels)}")
     rate = Rate.of(won for *_, won in tests)

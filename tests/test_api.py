@@ -130,7 +130,10 @@ def test_the_light_commands_do_not_import_torch(tmp_path):
         '{"width": 9, "height": 9, "objects": [{"label": "cup", "box": [0, 0, 4, 4]}]}'
     )
     commands = [["--help"], ["plan", str(scene), "--target", "far"], ["check", str(scene)]]
-    script = f"import sys; from trompe.cli import run; print([run(c) for c in {commands!r}], 'torch' in sys.modules)"
+    script = (
+        "import sys; from trompe.cli import run; "
+        f"print([run(c) for c in {commands!r}], 'torch' in sys.modules)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )

@@ -152,7 +152,7 @@ class Checked(NamedTuple):
 
 
 class Guarded:
-    """A detector with a defence in front: `scene, finding = Guarded(detector, calibration)(image)`."""
+    """A detector with a defence in front. Calling it gives the scene and the finding."""
 
     def __init__(
         self,

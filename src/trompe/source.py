@@ -32,7 +32,9 @@ def definition_hash(module: ModuleType, name: str) -> str:
             if isinstance(node, ast.Name):
                 used.extend(definitions.pop(node.id, []))
     neighbours = _neighbours(used, path.parent, set())
-    return digest([ast.dump(node) for node in used], sorted(map(file_digest, neighbours - {path})))
+    return digest(
+        name, [ast.dump(node) for node in used], sorted(map(file_digest, neighbours - {path}))
+    )
 
 
 def _neighbours(statements: list[ast.stmt], folder: Path, seen: set[Path]) -> set[Path]:

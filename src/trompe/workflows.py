@@ -84,7 +84,7 @@ def audit(
     progress: Progress | None = None,
     started: float | None = None,
 ) -> dict[str, Any]:
-    """Returns summary.json. The minutes count from `started`, on the monotonic clock, or from now."""
+    """Returns summary.json. The minutes count from now, or from `started` (monotonic)."""
     if not 0 < minutes < float("inf"):
         raise TrompeError(f"an audit needs some minutes, so not {minutes:g}")
     folder, until = Path(out), Deadline((started or time.monotonic()) + 60 * minutes)

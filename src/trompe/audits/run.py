@@ -148,7 +148,7 @@ def _clean_recall(
     until: Deadline,
     progress: Progress,
 ) -> dict[str, Any]:
-    """By picture, each annotated object and whether it was found. Cheap, so it covers more images."""
+    """By picture, whether each annotated object is found. Cheap, so it covers more images."""
     found: dict[str, Any] = dict(earlier.get("clean_images", {}))
     known = {entry["name"] for entry in found.values()}
     due = [path for path in paths[:_MOST_CLEAN] if path.name not in known]
@@ -177,7 +177,7 @@ def _spend(
 ) -> None:
     drawer = Drawer(bench, store.folder, dataset)
     cases: list[StudyCase] = []
-    progress.start(f"attacking with {', '.join(bench.study.surrogates)}"[-40:], max(until.left, 1))
+    progress.start(f"attacking ({store.folder.name}), in seconds", max(until.left, 1))
     with store.opened(), suppress(OutOfTime):
         try:
             for case in drawer.drawn(paths, turns=1):

@@ -119,7 +119,8 @@ def attack(
     say = tell if json else show
     if len(jobs) > 1:
         say(
-            f"\n{len(records)} of {len(jobs)} attacked; {len(skipped)} had nothing to attack, and {len(failed)} failed."
+            f"\n{len(records)} of {len(jobs)} attacked; "
+            f"{len(skipped)} had nothing to attack, and {len(failed)} failed."
         )
         for victim, method, fooled, hit, followed, _ in summary(records).rows:
             say(f"{victim} ({method}): fooled {fooled}, hit {hit}, plan followed {followed}")

@@ -66,5 +66,6 @@ def calibrate(
         )
     else:
         show(
-            f"{out}: calibrated on {len(fitted.images)} images, to flag at most {rate:.1%} of clean ones like them."
+            f"{out}: calibrated on {len(fitted.images)} images, "
+            f"to flag at most {rate:.1%} of clean ones like them."
         )

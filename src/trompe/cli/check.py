@@ -1,13 +1,17 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trompe.cli import options
 from trompe.cli.output import complain, show, show_json, tell, working
 from trompe.errors import TrompeError
+
+if TYPE_CHECKING:
+    from trompe.defences.finding import Finding
+    from trompe.scene import Scene
 
 
 def check(
@@ -56,20 +60,20 @@ def check(
                     scene = within(seen, guard.context) if guard.context else seen.scene
                     found = guard(scene, seen.image)
                     flagged |= found.flagged
-                    blamed = (
-                        None
-                        if found.object is None
-                        else {"index": found.object, **scene.objects[found.object].to_dict()}
-                    )
                     with redirect_stdout(stdout):
-                        if json:
-                            show_json({"input": seen.name, **vars(found), "object": blamed})
-                        else:
-                            show(
-                                f"{seen.name}: {'FLAGGED' if found.flagged else 'passed'}, score {found.score:.3g}: {found.reason}"
-                            )
+                        _show(seen.name, scene, found, json)
             except TrompeError as error:
                 complain(error)
                 failed = True
             progress.advance()
     raise typer.Exit(2 if failed else int(flagged))
+
+
+def _show(name: str, scene: "Scene", found: "Finding", json: bool) -> None:
+    if json:
+        at = found.object
+        blamed = None if at is None else {"index": at, **scene.objects[at].to_dict()}
+        show_json({"input": name, **vars(found), "object": blamed})
+    else:
+        decision = "FLAGGED" if found.flagged else "passed"
+        show(f"{name}: {decision}, score {found.score:.3g}: {found.reason}")

@@ -53,7 +53,7 @@ def show_context(
         Path | None,
         Option(
             metavar="FILE",
-            help="The page with the heat map and placements. By default context-NAME.html, unless --json.",
+            help="The page to draw. By default context-NAME.html, unless --json.",
         ),
     ] = None,
     json: options.Json = False,
@@ -66,9 +66,8 @@ def show_context(
     if out or not json:
         from trompe.report.knowledge import write_context_page
 
-        tell(
-            f"Heat map and placements: {write_context_page(known, out or Path(f'context-{Path(context).stem}.html'))}"
-        )
+        page = write_context_page(known, out or Path(f"context-{Path(context).stem}.html"))
+        tell(f"Heat map and placements: {page}")
 
 
 def _describe(about: dict[str, Any], json: bool) -> None:
@@ -76,7 +75,8 @@ def _describe(about: dict[str, Any], json: bool) -> None:
         show_json(about)
         return
     show(
-        f"{about['name']}: {about['images']:,} images, {about['boxes']:,} boxes, {len(about['labels'])} labels, {about['layouts']:,} layouts"
+        f"{about['name']}: {about['images']:,} images, {about['boxes']:,} boxes, "
+        f"{len(about['labels'])} labels, {about['layouts']:,} layouts"
     )
     show(f"{about['pairs_seen']:,} of {about['pairs']:,} pairs of labels were seen together.")
     if about["pairs_seen"] == about["pairs"]:

@@ -10,7 +10,7 @@ DETECTOR = "hf:facebook/detr-resnet-50"
 TARGET = "zebra"
 _INTRO = (
     "Two attacks turn the cup into a zebra. One changes the cup alone, and the context check knows "
-    "that a spoon never meets a zebra. The other plans a whole scene that the check finds believable."
+    "that a spoon never meets a zebra. The other plans a whole scene, which the check believes."
 )
 
 

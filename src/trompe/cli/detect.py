@@ -22,8 +22,7 @@ def detect(
         show_json(scene.to_dict())
         return
     for index, found in enumerate(scene.objects):
-        show(
-            f"{index:>3}  {found.label:<16} {found.score:.2f}  {','.join(f'{v:.0f}' for v in found.box)}"
-        )
+        box = ",".join(f"{value:.0f}" for value in found.box)
+        show(f"{index:>3}  {found.label:<16} {found.score:.2f}  {box}")
     if not scene.objects:
         show("Nothing was detected.")

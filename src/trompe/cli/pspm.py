@@ -79,7 +79,8 @@ def _describe(pspm: "Pspm", page: Path | None, json: bool) -> None:
         show_json({"labels": list(pspm.labels), "measured_for": dict(pspm.measured_for), **tables})
     else:
         show(
-            f"{len(pspm.labels)} labels; {pspm.successes.sum()} of {pspm.trials.sum()} objects were turned at ε = {pspm.measured_for['eps']}."
+            f"{len(pspm.labels)} labels; {pspm.successes.sum()} of {pspm.trials.sum()} objects "
+            f"were turned at ε = {pspm.measured_for['eps']}."
         )
     if page:
         tell(f"Heat map: {write_pspm_page(pspm, page)}")

@@ -1,6 +1,7 @@
 """A whole PSPM from few attacks, by a model that shares evidence between pairs of labels.
 
-logit P(a → b) = base + source[a] + target[b] + same·[a = b] + β·(distance, log area, score, log company)
+logit P(a → b) = base + source[a] + target[b] + same·[a = b]
+                 + β·(distance, log area, score, log company)
 
 Objects that are attacked together get in each other's way. The table is for an object on its own.
 """

@@ -108,7 +108,8 @@ class Defence:
 
     def _uncalibrated(self) -> TrompeError:
         return TrompeError(
-            f"{self.name} needs a calibration; make one with trompe calibrate, and pass --calibration FILE"
+            f"{self.name} needs a calibration; make one with trompe calibrate, "
+            "and pass --calibration FILE"
         )
 
     def made_for(self) -> dict[str, Any]:
@@ -134,7 +135,8 @@ class Defence:
         again = "calibrate again with trompe calibrate"
         if _identity(now["defence"]) != _identity(then["defence"]):
             raise TrompeError(
-                f"the calibration is for another defence, or another version of it ({then['defence']['name']}); {again}"
+                f"the calibration is for another defence, or another version of it "
+                f"({then['defence']['name']}); {again}"
             )
         if now["context"] != then["context"]:
             raise TrompeError(f"the calibration was made with another context; {again}")
@@ -142,7 +144,8 @@ class Defence:
             if _identity(now[role]) != _identity(then[role]):
                 name = then[role]["name"] if then[role] else "none"
                 raise TrompeError(
-                    f"the calibration is for another {words} or other settings of it ({name}); {again}"
+                    f"the calibration is for another {words} or other settings of it "
+                    f"({name}); {again}"
                 )
         return replace(self, calibration=calibration)
 

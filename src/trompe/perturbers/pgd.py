@@ -14,8 +14,8 @@ from trompe.errors import explained
 from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
-from trompe.perturbers.gradients import ExtraLoss, gradients, torch_generator
 from trompe.perturbers.goal import Goal
+from trompe.perturbers.gradients import ExtraLoss, gradients, torch_generator
 from trompe.perturbers.loss import plan_distance
 from trompe.plan import Plan
 

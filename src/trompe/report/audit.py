@@ -120,7 +120,10 @@ def _ladder(part: str, study: Mapping[str, Any]) -> Table:
         "hidden by noise",
         "mAP / recall",
     ]
-    note = f"Of {study['cases']} cases, {study['not_attacked']} had nothing to attack and {study['failed']} failed to run."
+    note = (
+        f"Of {study['cases']} cases, {study['not_attacked']} had nothing to attack "
+        f"and {study['failed']} failed to run."
+    )
     return Table(_ATTACKERS[part], header, rows if rungs else [], note)
 
 

@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import torch
+
+import trompe
+from trompe.defences.guard.cleanings import CLEANINGS
+from trompe.defences.guard.grain import grains
+
+OWN_DEFENCE = """
+def loudness(scene, image):
+    return float(image.std())
+
+def tint(scene, image):
+    return float(abs(image[..., 0].mean() - 128))
+
+tint.penalty = lambda image, plan: 1000 * (image[0].mean() - 128 / 255).abs()
+"""
+
+
+@pytest.mark.parametrize("cleaning", CLEANINGS)
+def test_a_cleaning_moves_boxes_as_it_moves_pixels(cleaning):
+    image = np.zeros((300, 500, 3), np.uint8)
+    image[40:140, 60:200] = 255
+    cleaned = cleaning(image)
+    rows, columns = (cleaned[..., 1] > 128).nonzero()
+    (moved,) = cleaning.moved(np.array([[60.0, 40, 200, 140]]), (500, 300), cleaned.shape[1::-1])
+    assert moved == pytest.approx(
+        [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1
+    )
+
+
+def test_grain_sees_mottled_colour_but_not_sensor_noise_or_grey_texture():
+    rng, box = np.random.default_rng(0), np.array([[0.0, 0, 64, 64]])
+    blotches = rng.choice([-20.0, 20.0], (128, 128, 3)).repeat(2, 0).repeat(2, 1)
+    mottled = np.zeros((256, 256, 3))
+    mottled[:64, :64] = blotches[:64, :64]
+    assert grains(mottled, box, np.median)[0] > 10
+    assert grains(mottled, box, np.median)[None] < 0.1
+    assert grains(blotches[..., :1].repeat(3, 2), box, np.median)[0] < 0.1
+    assert grains(rng.normal(0, 8, (256, 256, 3)), box, np.median)[None] < 1.5
+    assert float(grains(torch.tensor(mottled), box, torch.median)[0]) == pytest.approx(
+        grains(mottled, box, np.median)[0], rel=0.1
+    )
+
+
+def test_the_calibration_must_fit_the_detector_and_the_images_the_rate(cli, toy_world, tmp_path):
+    file, image, detector = (
+        tmp_path / "guard.cal",
+        toy_world.images / "test0.png",
+        toy_world.detector,
+    )
+    arguments = ["calibrate", toy_world.images, "--detector", detector, "--out", file]
+    assert "at least 199" in cli(*arguments, "--false-alarms", "0.5%").err
+    assert "unrelated" in cli(*arguments, "--second", detector).err
+    assert cli(*arguments, "--second", f"{detector},gain=2", "--json").json[0]["images"] == 90
+
+    def check(detector, *more):
+        return cli(
+            "check",
+            image,
+            "--detector",
+            detector,
+            "--defence",
+            "guard",
+            "--calibration",
+            file,
+            *more,
+        )
+
+    second = ["--second", f"{detector},gain=2"]
+    assert check(detector, *second).code in (0, 1)
+    assert "name it yourself with --second" in check(detector).err
+    for other in ("gain=1.1", "threshold=0.6", "jpeg=95"):
+        assert "another detector" in check(f"{detector},{other}", *second).err
+    assert (
+        "needs a calibration"
+        in cli("check", image, "--detector", detector, "--defence", "guard").err
+    )
+
+
+def test_a_users_defence_is_calibrated_and_evaded_like_ours(toy_world, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_DEFENCE)
+    image, request = toy_world.images / "test0.png", trompe.Request("zebra", 0)
+
+    def attack(name, **settings):
+        defence = f"python:{tmp_path}/mine.py:{name}"
+        fitted = trompe.calibrate(
+            toy_world.images, toy_world.detector, defence=defence, false_alarms=0.2
+        )
+        settings |= {"evade": defence} if settings.pop("evade") else {"defences": [defence]}
+        result = trompe.attack(
+            image,
+            request,
+            toy_world.detector,
+            context=toy_world.context,
+            calibration=fitted,
+            **settings,
+        )
+        return result.fooled, result.verdicts[0].defences[defence].flagged
+
+    assert attack("loudness", evade=False, perturber="tog", eps=30, steps=10) == (True, True)
+    assert attack("tint", evade=True, eps=30) == (True, False)
+    with pytest.raises(trompe.TrompeError, match="no differentiable `penalty`"):
+        attack("loudness", evade=True)
+
+
+def test_on_a_real_detector_it_catches_whitebox_and_not_the_attacker_who_knows_it(data):
+    photographs = sorted((data / "coco/val2017").iterdir())[0::2]
+    detector = trompe.load_detector(f"yolox:{data}/detectors/yolox_nano.onnx")
+    fitted = trompe.calibrate(photographs[1:40], detector)
+    guarded, request = trompe.Guarded(detector, fitted), trompe.Request("dog", "largest")
+    plain = trompe.attack(photographs[0], request, detector, planner="joint")
+    scene, finding = guarded(plain.image)
+    assert (plain.fooled, finding.flagged, guarded(photographs[0]).finding.flagged) == (
+        True,
+        True,
+        False,
+    )
+    assert scene.labels[finding.object] == "dog"
+    knowing = trompe.attack(
+        photographs[0],
+        request,
+        detector,
+        planner="joint",
+        steps=40,
+        evade="guard",
+        calibration=fitted,
+    )
+    assert (knowing.fooled, guarded(knowing.image).finding.flagged) == (True, False)
