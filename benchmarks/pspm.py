@@ -73,8 +73,8 @@ def log_losses(predict, attacks):
     )
 
 
-def smoothed_table(attacks, weight):
-    base, cells = Rate.of(won for *_, won in attacks).value, defaultdict(list)
+def smoothed_table(attacks, weight, base):
+    cells = defaultdict(list)
     for source, target, won in attacks:
         cells[source, target].append(won)
     return lambda a, b: (sum(cells[a, b]) + weight * base) / (len(cells[a, b]) + weight)
@@ -108,13 +108,20 @@ def main():
     fitting, held = (survey(paths[start::2], attacker.detectors[0], Progress()) for start in (0, 1))
     design = held_out_design(held, labels, options.held_out)
     tests = single_attacks(attacker, design, options.eps, options.folder / "held", options.part)
-    design = [] if options.no_table else table_design(fitting, labels)
+    if tests is None:
+        return
+    whole_table = [] if options.no_table else list(table_design(fitting, labels))
+    # Only the cells that a held-out attack asks about affect the table's score.
+    asked = {(source, target) for source, target, _ in tests}
+    design = [
+        (p, at, target) for p, at, target in whole_table if (p.scene.labels[at], target) in asked
+    ]
     counted = single_attacks(attacker, design, options.eps, options.folder / "table", options.part)
-    if tests is None or counted is None:
+    if counted is None:
         return
 
     start = time.perf_counter()
-    settings = {"steps": STEPS, "attacks": len(counted) // 20, "context": context}
+    settings = {"steps": STEPS, "attacks": len(whole_table) // 20, "context": context}
     pspm = trompe.build_pspm(
         paths[::2], detector, options.eps, options.folder / "ours.pspm", **settings
     )
@@ -130,9 +137,14 @@ def main():
     show("the best constant", log_losses(lambda *_: rate.value, tests), ours)
     if counted:
         tables = [
-            log_losses(smoothed_table(counted, weight), tests) for weight in (0.5, 1, 2, 4, 8)
+            log_losses(smoothed_table(counted, weight, rate.value), tests)
+            for weight in (0.5, 1, 2, 4, 8)
         ]
-        show(f"the table of {len(counted)} attacks, best smoothed", min(tables, key=np.mean), ours)
+        show(
+            f"the table of {len(whole_table)} attacks, best smoothed",
+            min(tables, key=np.mean),
+            ours,
+        )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ faint pattern, so a few grey levels can turn any label into any other.
 import numpy as np
 import torch
 
+from trompe.labels import COCO_LABELS
+
 LABELS = ["person", "cup", "spoon", "zebra", "giraffe", "bench", "car", "bird"]
 CELL = 16
 
@@ -36,6 +38,11 @@ class Toy(torch.nn.Module):
         boxes, logits = self.candidates(pixels[None])
         scores, classes = logits[0].sigmoid().max(1)
         return boxes[0], classes, scores
+
+
+def CocoToy():
+    """One that the built-in context fits."""
+    return Toy(labels=COCO_LABELS)
 
 
 def pattern(label, seed=0):

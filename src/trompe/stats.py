@@ -12,7 +12,7 @@ Z_95 = 1.959964
 class Rate:
     """A share with its 95% Wilson interval."""
 
-    successes: int
+    successes: float
     n: int
 
     @classmethod
@@ -35,7 +35,7 @@ class Rate:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Rate":
-        return cls(round((stored["rate"] or 0) * stored["n"]), stored["n"])
+        return cls((stored["rate"] or 0) * stored["n"], stored["n"])
 
     def to_dict(self) -> dict[str, float | None]:
         low, high = self.interval

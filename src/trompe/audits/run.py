@@ -32,7 +32,7 @@ _REQUESTS = [
 _NOISE = {"name": "noise", "perturber": "noise"}
 _LADDERS: dict[str, dict[str, Any]] = {
     OWN: {
-        "eps": [1, 2, 4, 8],
+        "eps": [1, 3, 10, 30],
         "methods": [
             {"name": "attack", "perturber": "whitebox", "steps": 30},
             {"name": "quick", "perturber": "whitebox", "steps": 2},
@@ -40,7 +40,7 @@ _LADDERS: dict[str, dict[str, Any]] = {
         ],
     },
     TRANSFER: {
-        "eps": [16, 32],
+        "eps": [10, 30],
         "methods": [{"name": "attack", "perturber": "transfer", "effort": 0.5}, _NOISE],
     },
 }

@@ -11,7 +11,7 @@ from trompe.files import check_version, read_json
 from trompe.labels import Labels
 from trompe.result import versions
 from trompe.scene import Scene
-from trompe.stats import Rate, mean_with_interval
+from trompe.stats import Rate
 from trompe.studies.accuracy import CLEAN, accuracies, recalled
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, fooled, grouped
@@ -46,11 +46,16 @@ def summarise(
         "kind": AUDIT_KIND,
         "version": AUDIT_VERSION,
         **about,
-        "clean_recall": mean_with_interval(recalls, 0, 1).to_dict(),
+        "clean_recall": _mean_share(recalls),
         "studies": studies,
         "versions": versions(),
         "clean_images": dict(clean),
     }
+
+
+def _mean_share(shares: Sequence[float]) -> dict[str, Any]:
+    """Wilson's interval also holds for a mean of shares, which vary no more than 0s and 1s."""
+    return Rate(sum(shares), len(shares)).to_dict()
 
 
 def _recall(found: Found) -> float:
@@ -115,7 +120,7 @@ def _study(results: Results, labels: Labels) -> dict[str, Any]:
             {row["case"] for row in results.rows if row["status"] == "unattackable"}
         ),
         "failed": len({row["case"] for row in results.failures}),
-        "clean": {request: measures((request, *CLEAN)) for request in results.values("request")},
+        "clean": {request: measures((request, *CLEAN)) for request, _, _ in cells},
         "ladder": ladder,
         "median_eps": {request: _median_eps(ladder, request) for request in REQUESTS},
         "defences": _defences(results),
@@ -126,7 +131,7 @@ def _study(results: Results, labels: Labels) -> dict[str, Any]:
                 if counts(r) and r["request"] == "relabel"
             }.values()
         ).to_dict(),
-        "recall_under_attack": mean_with_interval(list(images.values()), 0, 1).to_dict(),
+        "recall_under_attack": _mean_share(list(images.values())),
         "recall_under_attack_by_image": images,
     }
 

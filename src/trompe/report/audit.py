@@ -10,7 +10,7 @@ from trompe.report.page import short_names, write_page
 from trompe.report.study import shortened, write_study_files
 from trompe.report.table import Table
 from trompe.report.wording import check_strength
-from trompe.stats import Difference, Rate
+from trompe.stats import Rate
 from trompe.studies.results import Results
 from trompe.studies.store import Store
 
@@ -77,10 +77,7 @@ def findings(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _share(stored: Mapping[str, Any]) -> str:
-    if not stored["n"]:
-        return "an unknown share"
-    one = Difference(**stored)
-    return f"{one.value:.0%} ({one.low * 100:.0f}–{one.high * 100:.0f}, n={one.n})"
+    return str(Rate.from_dict(stored)) if stored["n"] else "an unknown share"
 
 
 def _percent(value: float | None) -> str:
