@@ -21,7 +21,8 @@ DETECTOR = re.compile(r"\b(hf:[\w/-]+|(yolo\w+|nanodet):[\w.]+\.onnx)")
 NOT_RUN = ("SLURM", "shards/*", "wrap(model", "trompe demo", "benchmarks/")
 QUICKER = {
     "--minutes 15": "--minutes 0.09",
-    "--eps 30": "--eps 30 --effort 0.02",
+    "--eps 30": "--eps 30 --steps 3",
+    "--evade": "--steps 4 --evade",
     "cases = 100": "cases = 2",
     "build photos": "build photos --attacks 4",
 }

@@ -13,7 +13,7 @@ from trompe.assembly import (
     routed_options,
 )
 from trompe.context import Context, Pspm, load_context
-from trompe.defences.calibration import Calibration, require_enough_images
+from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
 from trompe.defences.finding import Finding
 from trompe.defences.load import fit_calibration, load_defence, unfitted
 from trompe.detectors.base import Detector
@@ -68,8 +68,8 @@ def campaign(
 ) -> Campaign:
     """Load and check everything once, for any number of images.
 
-    With no victims, the surrogates are judged. `calibration` and `second` belong to the defence
-    that is evaded, or else the last. `options`, such as `steps`, are the planner's or perturber's.
+    With no victims, the surrogates are judged. `options`, such as `steps`, are the planner's or
+    the perturber's.
     """
     budget = parse_eps(eps)
     known = load_context(context)
@@ -87,33 +87,41 @@ def campaign(
     if not any_pspm:
         check_pspm(attacker, budget)
 
-    parts: list[Part | None] = [
-        *(part for part in defences if part != evade),
-        *([evade] if evade else []),
-    ]
-    if calibration is not None and not parts:
-        parts = [None]
-    judged = []
-    for target in targets:
-        fitted = checked.fitted_to(target.labels)
-        own = {"calibration": calibration, "second": second}
-        guards = [
-            load_defence(
-                part, target, context=fitted, device=device, **(own if part is parts[-1] else {})
-            )
-            for part in parts
-        ]
-        for guard in guards:
-            require_unseen_layouts(guard, attacker)
-        judged.append(Victim(target, fitted, {guard.name: guard for guard in guards}))
-    evaded = list(judged[0].defences.values())[-1] if evade else None
-    method = Method(
-        evading(attacker, evaded) if evaded else attacker, retries, evaded and evaded.name
-    )
+    parts = list(dict.fromkeys([*([evade] if evade else []), *defences]))
+    fitted = None if calibration is None else load_calibration(calibration)
+    judged = [_victim(target, checked, parts, fitted, second, device) for target in targets]
+    guards = [guard for victim in judged for guard in victim.defences.values()]
+    for guard in guards:
+        require_unseen_layouts(guard, attacker)
+    method = Method(attacker, retries)
+    if evade:
+        method = Method(evading(attacker, guards[0]), retries, guards[0].name)
     method.check(budget)
     if budget != 0:
         method.attacker.check()
     return Campaign(method, tuple(judged), budget)
+
+
+def _victim(
+    detector: Detector,
+    context: Context,
+    parts: Sequence[Part | None],
+    calibration: Calibration | None,
+    second: str | Detector | None,
+    device: str | None,
+) -> Victim:
+    context = context.fitted_to(detector.labels)
+    parts = parts or [None] * (calibration is not None)  # a calibration names its own defence
+    name = calibration.made_for["defence"]["name"] if calibration else None
+    calibrated = parts.index(name) if name in parts else 0
+    defences = {}
+    for position, part in enumerate(parts):
+        own: dict[str, Any] = (
+            {"calibration": calibration, "second": second} if position == calibrated else {}
+        )
+        defence = load_defence(part, detector, context=context, device=device, **own)
+        defences[defence.name] = defence
+    return Victim(detector, context, defences)
 
 
 def _detectors(

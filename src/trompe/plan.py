@@ -72,6 +72,11 @@ class Plan:
     def noting(self, *notes: str, **measures: Any) -> "Plan":
         return replace(self, notes=(*self.notes, *notes), measures={**self.measures, **measures})
 
+    def at_victims(self, boxes: Floats) -> list[int]:
+        """Which of these boxes lie at a victim object."""
+        overlapping = iou(self.boxes[self.victims], boxes) > MATCH_IOU
+        return np.flatnonzero(overlapping.any(axis=0)).tolist()
+
     def matches(self, scene: Scene) -> Bools:
         """[planned, reported]: the reported object is at the planned one, with its label."""
         planned = np.array([label_key(item.label or "") for item in self.objects], dtype=object)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trompe.boxes import iou
 from trompe.context import Context
 from trompe.defences.clique import check_clique
 from trompe.defences.defence import Defence
@@ -13,7 +12,7 @@ from trompe.defences.finding import Finding
 from trompe.defences.layout import layout_recall, placement_score
 from trompe.images import Image
 from trompe.labels import label_key
-from trompe.plan import MATCH_IOU, Plan
+from trompe.plan import Plan
 from trompe.scene import Scene
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ def meets(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
     """Whether the scene gives what the plan's request asks for."""
     kind = plan.request.kind
     if kind == "hide":
-        return not _at_victims(plan, scene)
+        return not plan.at_victims(scene.boxes)
     if kind == "R1":
         return bool(plan.matches(scene)[plan.victims].any())
     found = Counter(map(label_key, scene.labels))
@@ -116,14 +115,10 @@ def meets(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
     return all(found[label] >= count for label, count in wanted.items())
 
 
-def _at_victims(plan: Plan, scene: Scene) -> list[str]:
-    there = (iou(plan.boxes[plan.victims], scene.boxes) > MATCH_IOU).any(axis=0)
-    return [label for label, is_there in zip(scene.labels, there, strict=True) if is_there]
-
-
 def _miss(plan: Plan, scene: Scene) -> str:
     if plan.request.kind in ("R1", "hide"):
-        there = ", ".join(dict.fromkeys(_at_victims(plan, scene))) or "nothing"
+        labels = (scene.objects[index].label for index in plan.at_victims(scene.boxes))
+        there = ", ".join(dict.fromkeys(labels)) or "nothing"
         return f"the victim reports {there} there, not {plan.request.target or 'nothing'}"
     found = Counter(map(label_key, scene.labels))
     counts = Counter(plan.request.targets).items()

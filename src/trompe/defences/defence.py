@@ -85,7 +85,7 @@ class Defence:
         with explained(f"the defence {self.name} failed"):
             answer = self.function(scene, context=self.context, **supplied)
             if isinstance(answer, Finding):
-                blamed = None if answer.object is None else int(answer.object)
+                blamed = None if answer.object is None else range(len(scene.objects))[answer.object]
                 return Finding(
                     bool(answer.flagged), float(answer.score), str(answer.reason), blamed
                 )
@@ -116,7 +116,9 @@ class Defence:
         """What a calibration of this defence depends on."""
 
         def detector(one: "Detector | None") -> dict[str, str] | None:
-            return one and {"name": one.name, "fingerprint": digest(one.fingerprint, one.labels)}
+            if one is None:
+                return None
+            return {"name": one.name, "fingerprint": digest(one.fingerprint, one.labels)}
 
         uses_context = self.context is not None and self.function.accepts("context")
         return {

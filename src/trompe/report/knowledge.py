@@ -17,7 +17,10 @@ def write_context_page(context: Context, path: Path) -> Path:
         title=f"The context {context.name}",
         about=context.describe(),
         heat_map=heat_map(
-            context.labels, context.cooccurrence.counts * 1.0, "pairs seen together", counts=True
+            context.labels,
+            context.cooccurrence.counts.astype(float),
+            "pairs seen together",
+            counts=True,
         ),
         placements=[(label, photograph(placement_picture(context, label))) for label in labels],
     )
