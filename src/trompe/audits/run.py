@@ -29,19 +29,22 @@ _REQUESTS = [
     {"name": "relabel", "target": "random", "object": "largest"},
     {"name": "hide", "hide": "all"},
 ]
-_NOISE = {"name": "noise", "perturber": "noise"}
+_NOISE = {"name": "noise", "planner": "joint", "perturber": "noise"}
 _LADDERS: dict[str, dict[str, Any]] = {
     OWN: {
         "eps": [1, 3, 10, 30],
         "methods": [
-            {"name": "attack", "perturber": "whitebox", "steps": 30},
-            {"name": "quick", "perturber": "whitebox", "steps": 2},
+            {"name": "attack", "planner": "joint", "perturber": "whitebox", "steps": 30},
+            {"name": "quick", "planner": "joint", "perturber": "whitebox", "steps": 2},
             _NOISE,
         ],
     },
     TRANSFER: {
         "eps": [10, 30],
-        "methods": [{"name": "attack", "perturber": "transfer", "effort": 0.5}, _NOISE],
+        "methods": [
+            {"name": "attack", "planner": "joint", "perturber": "transfer", "effort": 0.5},
+            _NOISE,
+        ],
     },
 }
 _MOST_CLEAN = 1000
@@ -176,6 +179,7 @@ def _spend(
     progress: Progress,
 ) -> None:
     drawer = Drawer(bench, store.folder, dataset)
+    drawer.seed = 0  # the same targets in every audit, so that any two can be paired
     cases: list[StudyCase] = []
     progress.start(f"attacking ({store.folder.name}), in seconds", max(until.left, 1))
     with store.opened(), suppress(OutOfTime):

@@ -86,8 +86,11 @@ def _study(results: Results, labels: Labels) -> dict[str, Any]:
         for picture, own in by_image.items()
         if len(own) == len(REQUESTS)
     }
+    # Of what is reported: an attack that only just hides an object leaves its rank as it was.
+    threshold = results.manifest["victims"][0]["threshold"]
     maps = {
-        (request, method, eps): a for (request, _, method, eps), a in accuracies(results).items()
+        (request, method, eps): a
+        for (request, _, method, eps), a in accuracies(results, threshold).items()
     }
 
     def measures(key: tuple[str, str, Any]) -> dict[str, Any]:

@@ -37,14 +37,18 @@ def recalled(truth: Truth, scene: Scene) -> list[tuple[str, bool]]:
     return [(item["label"], index in found) for index, item in enumerate(wanted)]
 
 
-def accuracies(results: Results) -> dict[tuple[str, str, str, Any], Accuracy]:
+def accuracies(
+    results: Results, lowest_score: float = 0
+) -> dict[tuple[str, str, str, Any], Accuracy]:
     """By request, victim, method and ε. A case that could not be attacked keeps its clean image."""
     labels = Labels(results.manifest["labels"])
     samples: dict[tuple[str, str, str, Any], list[tuple[Truth, Any]]] = defaultdict(list)
     for case, rows, clean, record in results.whole():
         if case["annotations"] is None:
             continue
-        faint = {key: _as_rows(scene[2], labels) for key, scene in record["scenes"].items()}
+        faint = {
+            key: _as_rows(scene[2], labels, lowest_score) for key, scene in record["scenes"].items()
+        }
         before = {row["victim"]: faint[row["scene_key"]] for row in clean}
         for victim, found in before.items():
             samples[case["group"], victim, *CLEAN].append((case["annotations"], found))
@@ -57,9 +61,11 @@ def accuracies(results: Results) -> dict[tuple[str, str, str, Any], Accuracy]:
     return {key: _evaluate(images, labels) for key, images in samples.items()}
 
 
-def _as_rows(objects: list[Any], labels: Labels) -> Any:
+def _as_rows(objects: list[Any], labels: Labels, lowest_score: float) -> Any:
     rows = [
-        [labels.position(label), *box, score] for label, box, score in objects if label in labels
+        [labels.position(label), *box, score]
+        for label, box, score in objects
+        if label in labels and score >= lowest_score
     ]
     return np.array(rows, dtype=np.float32).reshape(-1, 6)
 

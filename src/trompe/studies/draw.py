@@ -73,6 +73,7 @@ class Drawer:
             path = bench.base / portable_path(self.study.annotations)
             self.dataset = load_dataset(path, self.study.split or EVERY_SPLIT)
         self._sights = Sights(bench.attacker.detectors[0], folder / "store", writes)
+        self.seed = self.study.seed
         self._repeats: Counter[str] = Counter()
 
     def cases(self, progress: Progress) -> list[StudyCase]:
@@ -176,7 +177,7 @@ class Drawer:
         picture = case = problem = None
         try:
             picture, scene = self._sights.of(path)
-            case = Case.draw(picture, scene, asked, context, self.study.seed, barred, turn)
+            case = Case.draw(picture, scene, asked, context, self.seed, barred, turn)
         except TrompeError as error:
             problem = str(error)
         identity = digest(title, case.identity if case else picture or path.name)
