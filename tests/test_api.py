@@ -103,7 +103,9 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved(toy_world):
     def cramped(images, plans, surrogates, eps, rngs):
         sizes.append(len(images))
         if len(images) > 2:
-            raise torch.OutOfMemoryError
+            raise trompe.TrompeError(
+                "as a user's detector reports it"
+            ) from torch.OutOfMemoryError()
         return [(image, 0) for image in images]
 
     campaign = trompe.campaign(toy_world.detector, context=toy_world.context, perturber=cramped)
@@ -138,3 +140,13 @@ def test_the_light_commands_do_not_import_torch(tmp_path):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines()[-1] == "[0, 0, 0] False"
+
+
+@pytest.mark.parametrize("settings", [{"planner": "few-query"}, {"eps": "min"}])
+def test_a_method_that_loops_gives_the_same_for_several_jobs_as_for_one(toy_world, settings):
+    campaign = trompe.campaign(toy_world.detector, context=toy_world.context, steps=12, **settings)
+    job = campaign.prepare(IMAGE, ZEBRA)
+    alone, *together = [*campaign.run([job]), *campaign.run([job, job])]
+    assert [(r.plan, r.eps, r.queries) for r in together] == [
+        (alone.plan, alone.eps, alone.queries)
+    ] * 2

@@ -54,15 +54,18 @@ def workspace(toy_world, tmp_path, monkeypatch):
     Path("annotations").mkdir()
     for name in ("instances_train2017.json", "annotations/instances_train2017.json"):
         shutil.copy(toy_world.folder / "train/_annotations.coco.json", name)
+    size = "<size><width>9</width><height>9</height></size>"
     corners = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"
     objects = "".join(f"<object><name>{name}</name>{corners}</object>" for name in ("cow", "sofa"))
     for name, text in {
-        "VOC2007/Annotations/1.xml": f"<annotation><size><width>9</width><height>9</height></size>{objects}</annotation>",
+        "VOC2007/Annotations/1.xml": f"<annotation>{size}{objects}</annotation>",
         "VOC2007/ImageSets/Main/trainval.txt": "1",
         "coco_word2vec.txt": "\n".join(
             f"{name.replace(' ', '_')} 1.0 {at}.5" for at, name in enumerate(COCO_LABELS)
         ),
-        "scene.json": '{"width": 9, "height": 9, "objects": [{"label": "cup", "box": [0, 0, 4, 4]}]}',
+        "scene.json": json.dumps(
+            {"width": 9, "height": 9, "objects": [{"label": "cup", "box": [0, 0, 4, 4]}]}
+        ),
     }.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.files import read_bytes, read_json, read_lines, refuse_overwrite, write_atomically
+from trompe.files import read_bytes, read_json, read_lines, write_atomically
 
 
 def test_lines_keep_their_numbers_whatever_their_endings(tmp_path):
@@ -34,10 +34,3 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyError):
         write_atomically(tmp_path / "a", pieces())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_an_input_is_not_overwritten_through_a_link(tmp_path):
-    (tmp_path / "a").touch()
-    (tmp_path / "b").symlink_to(tmp_path / "a")
-    with pytest.raises(TrompeError, match="also an input"):
-        refuse_overwrite(tmp_path / "b", [tmp_path / "a"])

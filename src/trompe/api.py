@@ -14,10 +14,12 @@ from trompe.assembly import (
 )
 from trompe.context import Context, Pspm, load_context
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
+from trompe.defences.defence import DEFENCES
 from trompe.defences.finding import Finding
 from trompe.defences.load import fit_calibration, load_defence, unfitted
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
+from trompe.errors import TrompeError
 from trompe.files import PathLike
 from trompe.images import ImageLike, list_images, load_image
 from trompe.loops.campaign import Campaign
@@ -111,8 +113,13 @@ def _victim(
     device: str | None,
 ) -> Victim:
     context = context.fitted_to(detector.labels)
-    parts = parts or [None] * (calibration is not None)  # a calibration names its own defence
     name = calibration.made_for["defence"]["name"] if calibration else None
+    if calibration and name in DEFENCES and name not in parts:
+        parts = [*parts, name]
+    elif calibration and not parts:
+        parts = [None]  # to be told to name it
+    if second is not None and not parts:
+        raise TrompeError("a second detector is for the guard; give its --calibration too")
     calibrated = parts.index(name) if name in parts else 0
     defences = {}
     for position, part in enumerate(parts):
@@ -170,10 +177,11 @@ class Guarded:
         defence: Part | None = None,
         second: str | Detector | None = None,
         context: PathLike | Context = "coco",
+        device: str | None = None,
     ) -> None:
-        loaded = load_detector(detector)
+        loaded = load_detector(detector, device=device)
         self.defence = load_defence(
-            defence, loaded, context=context, calibration=calibration, second=second
+            defence, loaded, context=context, calibration=calibration, second=second, device=device
         )
         self.detector = self.defence.detector or loaded
 

@@ -38,6 +38,7 @@ def make_attacker(
     check_planner(chosen, fitted, table)
     return Attacker(
         tuple(surrogate.keeping(fitted.labels) for surrogate in surrogates),
+        surrogates[0],
         fitted,
         chosen,
         load_perturber(perturber, base, **perturber_options or {}),

@@ -20,6 +20,7 @@ from trompe.perturbers.gradients import ExtraLoss, check_gradient
 from trompe.plan import Plan
 from trompe.planners import make_plan
 from trompe.request import Request
+from trompe.selectors import narrowed
 from trompe.spec import Component
 
 
@@ -34,6 +35,7 @@ class Attempt(NamedTuple):
 @dataclass(frozen=True)
 class Attacker:
     detectors: tuple[Detector, ...]  # the surrogates, keeping to the context's labels
+    observer: Detector  # the first of them, with all its labels
     context: Context
     planner: Component
     perturber: Component
@@ -42,7 +44,7 @@ class Attacker:
     extra_loss: ExtraLoss | None = field(default=None, compare=False)
 
     def case(self, image: Image, request: Request) -> Case:
-        scene = self.detectors[0].detect(image)
+        scene, request = narrowed(self.observer.detect(image), request, self.context.labels)
         return Case.draw(pixel_digest(image), scene, request, self.context, self.seed)
 
     def plan(self, case: Case) -> Plan:
@@ -74,7 +76,7 @@ class Attacker:
                 extras = {"extra_loss": self.extra_loss, "on_step": on_step}
                 results = list(self.perturber(given, plans, surrogates, eps, rngs, **extras))
         except TrompeError as error:
-            if len(images) == 1 or not isinstance(error.__cause__, torch.OutOfMemoryError):
+            if len(images) == 1 or not _is_out_of_memory(error):
                 raise
         else:
             seconds = (time.perf_counter() - start) / len(images)
@@ -146,3 +148,9 @@ class Attacker:
             ],
             "threads": torch.get_num_threads(),
         }
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, torch.OutOfMemoryError) or _is_out_of_memory(error.__cause__)
+    )

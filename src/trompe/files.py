@@ -96,11 +96,6 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
     write_atomically(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
 
-def refuse_overwrite(out: Path, inputs: Iterable[Path]) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise TrompeError(f"{out} is also an input; write to another place")
-
-
 def check_version(found: object, known: int, path: Path) -> None:
     """Stored formats carry a version, so that a newer file is refused and not misread."""
     if found != known:

@@ -1,12 +1,14 @@
 """Which object of a scene a request means."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from trompe.boxes import areas, iou
-from trompe.errors import TrompeError
+from trompe.errors import TrompeError, Unattackable
 from trompe.labels import Labels, same_label
 from trompe.plan import MATCH_IOU
-from trompe.request import Selector
+from trompe.request import Request, Selector
 from trompe.scene import Scene
 
 CONFIDENT_SCORE = 0.85
@@ -65,3 +67,15 @@ def _pick(scene: Scene, among: list[int] | range, word: str, rng: np.random.Gene
 
 def _contents(scene: Scene) -> str:
     return f"the scene has {', '.join(dict.fromkeys(scene.labels)) or 'no objects'}"
+
+
+def narrowed(scene: Scene, request: Request, labels: Labels) -> tuple[Scene, Request]:
+    """Keep to `labels`. An index goes on meaning the object that it means in the whole scene."""
+    kept = [index for index, label in enumerate(scene.labels) if label in labels]
+    if isinstance(chosen := request.object, int) and 0 <= chosen < len(scene.objects):
+        if chosen not in kept:
+            raise Unattackable(
+                f'object {chosen} is "{scene.labels[chosen]}", which {labels.owner} lacks'
+            )
+        request = replace(request, object=kept.index(chosen))
+    return scene.keeping(labels), request

@@ -73,6 +73,8 @@ def test_more_time_adds_cases_and_keeps_those_done(audit, old, cli):
     assert (folder / "whitebox/results.jsonl").read_text().startswith(done)
     with pytest.raises(trompe.TrompeError, match="another detector"):
         audit("resumed", ",gain=2")
+    with pytest.raises(trompe.TrompeError, match="another seed"):
+        audit("resumed", seed=1)
     few = cli("compare", old[0], folder, "--max-drop", "0.5")
     assert few.code == 1
     assert "too few cases to tell" in few.out
@@ -121,3 +123,11 @@ def test_annotations_without_photographs_are_refused(toy_world, tmp_path, cli):
         "audit", tmp_path / "bare", "--detector", toy_world.detector, "--out", tmp_path / "out"
     )
     assert (done.code, "photographs" in done.err) == (2, True)
+
+
+def test_a_detector_that_lacks_a_label_is_refused_before_the_folder_is_taken(toy_world, tmp_path):
+    with pytest.raises(trompe.TrompeError, match="lacks the dataset's labels bird"):
+        trompe.audit(
+            toy_world.folder, trompe.wrap(toy.Toy(labels=toy.LABELS[:-1])), tmp_path / "out"
+        )
+    assert not (tmp_path / "out").exists()

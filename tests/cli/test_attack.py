@@ -153,3 +153,48 @@ def test_a_files_name_stays_text_and_the_page_can_be_rebuilt(attack, cli, tmp_pa
     (tmp_path / "out/report.html").unlink()
     assert cli("report", "out").code == 0
     assert (tmp_path / "out/report.html").read_text() == page
+
+
+def test_an_index_is_that_of_detect_though_the_context_ignores_some_labels(cli, tmp_path):
+    save_image(tmp_path / "a.png", toy.picture(["zebra", "giraffe", "car", "bird"])[0])
+    detector = f"python:{toy.__file__}:CocoToy"
+    (scene,) = cli("detect", tmp_path / "a.png", "--detector", detector, "--json").json
+    for index, found in enumerate(scene["objects"]):
+        asked = [
+            tmp_path / "a.png",
+            "--context",
+            "voc",
+            "--target",
+            "cat",
+            "--object",
+            index,
+            "--json",
+        ]
+        for done in (
+            cli("plan", *asked, "--detector", detector),
+            cli("attack", *asked, "--surrogate", detector, "--eps", 0, "--out", tmp_path / "out"),
+        ):
+            if found["label"] in ("car", "bird"):
+                assert done.json[0]["request"]["object"] == found["box"]
+            else:
+                assert (done.code, f'is "{found["label"]}"' in done.err) == (2, True)
+
+
+def test_in_a_batch_only_the_image_at_fault_fails(attack, tmp_path, monkeypatch):
+    monkeypatch.setattr("trompe.attacker.Attacker.batch_size", 8)
+    save_image(tmp_path / "wide.bmp", toy.picture(["cup"], size=(32, 128))[0])
+    (tmp_path / "fussy.py").write_text(
+        "def keep(images, *_): return [(x, 1 // (x.shape[0] - 32)) for x in images]"
+    )
+    done = attack("a.png", "wide.bmp", "--target", "zebra", "--perturber", "python:fussy.py:keep")
+    assert "1 of 2 attacked; 0 had nothing to attack, and 1 failed" in done.out
+
+
+def test_the_page_draws_the_smallest_eps_and_a_free_stem_is_used(attack, tmp_path):
+    save_image(tmp_path / "b.bmp", toy.picture(["cup"], seed=2)[0])
+    done = attack(
+        "a.png", "b.bmp", "--hide", "cup", "--eps", "min", "--steps", 5, "--json", out="."
+    )
+    assert [record["output"] for record in done.json] == ["a-2.png", "b.png"]
+    assert "data:image/png" in (tmp_path / "report.html").read_text()
+    assert "not a folder" in attack("a.png", "--hide", "cup", out="b.bmp/inside").err

@@ -8,7 +8,7 @@ from typing import Any
 
 from trompe.audits.clock import Deadline, OutOfTime
 from trompe.audits.preparation import calibration_file, context_file, photographs
-from trompe.audits.summary import AUDIT_KIND, OWN, TRANSFER, read_summary, summarise
+from trompe.audits.summary import OWN, TRANSFER, read_summary, summarise
 from trompe.datasets import Dataset, load_splits
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
@@ -17,6 +17,7 @@ from trompe.files import digest, exclusive, read_json, write_json
 from trompe.images import load_image, pixel_digest
 from trompe.perturbers.gradients import check_gradient
 from trompe.progress import Progress
+from trompe.spec import Spec
 from trompe.studies.accuracy import recalled
 from trompe.studies.bench import Bench
 from trompe.studies.casework import work_on
@@ -48,6 +49,7 @@ _LADDERS: dict[str, dict[str, Any]] = {
     },
 }
 _MOST_CLEAN = 1000
+_SECOND = "second"  # its name in the studies
 
 
 def run_audit(
@@ -64,22 +66,33 @@ def run_audit(
     training, held_out = load_splits(source)
     tested, calibrating, calibrated_on = photographs(training, held_out, source)
     victim = load_detector(detector, device=device)
+    if missing := [label for label in training.labels if label not in victim.labels]:
+        raise TrompeError(
+            f"{victim.name} lacks the dataset's labels {', '.join(missing[:8])}; if it knows them "
+            "by other names, give those of the dataset with labels=FILE"
+        )
     attackers = _attackers(victim, surrogates, progress)
-    named = {name: name for name in surrogates} | ({"second": second} if second else {})
-    loaded = {key: load_detector(name, device=device) for key, name in named.items()} | {
-        victim.name: victim
-    }
+    others = {name: load_detector(name, device=device) for name in surrogates}
+    for other in others.values():
+        other.keeping(training.labels)
+    consulted = load_detector(second, device=device) if second else None
+    loaded = {**others, victim.name: victim} | ({_SECOND: consulted} if consulted else {})
     identity = digest(sorted(path.name for path in tested))
+    settings = {
+        "detector": victim.fingerprint,
+        "dataset": identity,
+        "seed": seed,
+        "second detector": consulted and consulted.fingerprint,
+        "set of surrogates": [other.fingerprint for other in others.values()],
+    }
     with exclusive(folder / "audit.lock", str(folder)):
-        earlier = _earlier_summary(folder, victim, identity)
+        earlier = _claim(folder, settings)
         context_path, context = context_file(training, folder, source.resolve().name)
-        context.fitted_to(victim.labels)
         calibration = calibration_file(
-            victim, loaded.get("second"), calibrating, folder, until.share(0.3), progress
+            victim, consulted, calibrating, folder, until.share(0.3), progress
         )
-        guard = calibration and f"guard,calibration={calibration.name}" + ",second=second" * bool(
-            second
-        )
+        files = {"calibration": calibration and calibration.name, "second": second and _SECOND}
+        guard = calibration and str(Spec("guard").with_options(**files))
         clean = _clean_recall(victim, held_out, tested, earlier, until.share(0.08), progress)
         for position, (part, names) in enumerate(attackers.items()):
             study = Study.model_validate(
@@ -114,16 +127,17 @@ def run_audit(
     return summary
 
 
-def _earlier_summary(folder: Path, victim: Detector, dataset: str) -> dict[str, Any]:
-    """One folder holds one detector's audit of one dataset."""
-    claim = folder / "audit.json"
-    ours = {"kind": AUDIT_KIND, "detector": victim.fingerprint, "dataset": dataset}
-    if claim.exists() and read_json(claim) != ours:
-        raise TrompeError(
-            f"{folder} holds the audit of another detector or dataset; write to another folder"
-        )
+def _claim(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """The folder's earlier summary, if it is of this very audit. Surrogates may be added."""
+    path = folder / "audit.json"
+    before = read_json(path) if path.exists() else settings
+    for name, value in settings.items():
+        if not isinstance(before, dict) or before.get(name) not in (value, []):
+            raise TrompeError(
+                f"{folder} holds an audit with another {name}; write to another folder"
+            )
     summary = read_summary(folder) if (folder / "summary.json").exists() else {}
-    write_json(claim, ours)
+    write_json(path, settings)
     return summary
 
 

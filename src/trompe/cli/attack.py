@@ -84,7 +84,7 @@ def attack(
     require_replaceable(out / "report.html")
     with working() as progress:
         from trompe.api import campaign
-        from trompe.loops.many import attack_many
+        from trompe.loops.many import Tally, attack_many
         from trompe.report.attacks import strength, summary, write_attack_page
 
         prepared = campaign(
@@ -112,8 +112,12 @@ def attack(
             dim=dim or None,
             **options.planner_options(literal, criterion),
         )
-        records, skipped, failed = attack_many(prepared, jobs, out, progress)
-        page = write_attack_page(out, [*skipped, *failed])
+        records, skipped, failed = tally = Tally([], [], [])
+        try:
+            attack_many(prepared, jobs, out, tally, progress)
+        finally:  # also after Ctrl-C
+            if any(tally):
+                page = write_attack_page(out, [*skipped, *failed])
     for record in records:
         show_json(record) if json else show_verdicts(record)
     say = tell if json else show

@@ -49,6 +49,8 @@ def audit(
         show_json(summary)
     else:
         show("\n".join([*findings(summary), f"Report: {out / 'report.html'}"]))
+    if not any(study["cases"] for study in summary["studies"].values()):
+        raise TrompeError(f"no case finished in {minutes:g} minutes; run it again with more")
     if failed := sum(study["failed"] for study in summary["studies"].values()):
         raise TrompeError(
             f"{failed} of the cases failed, and the rest are saved; run again to retry"

@@ -33,7 +33,7 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Run a defence. Exits 1 if it flags anything."""
-    from trompe.cli.inputs import SceneReader, expanded, within
+    from trompe.cli.inputs import SceneReader, expanded, require_fit
     from trompe.context import load_context
     from trompe.defences.load import load_defence
 
@@ -57,11 +57,12 @@ def check(
         for path in paths:
             try:
                 for seen in reader.read(path, needs_size=guard.name == "layout"):
-                    scene = within(seen, guard.context) if guard.context else seen.scene
-                    found = guard(scene, seen.image)
+                    if guard.context:
+                        require_fit(seen, guard.context)
+                    found = guard(seen.scene, seen.image)
                     flagged |= found.flagged
                     with redirect_stdout(stdout):
-                        _show(seen.name, scene, found, json)
+                        _show(seen.name, seen.scene, found, json)
             except TrompeError as error:
                 complain(error)
                 failed = True

@@ -10,6 +10,7 @@ from trompe.errors import TrompeError
 from trompe.files import require_file
 from trompe.images import Image, is_image, load_image
 from trompe.labels import COCO_LABELS, Labels
+from trompe.result import read_result
 from trompe.scene import Scene
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ def expanded(inputs: list[Path], with_images: bool) -> list[Path]:
         images, saved = [p for p in inside if is_image(p)], [p for p in inside if is_saved(p)]
         if not images and not saved:
             raise TrompeError(f"no images or scene files directly inside {given}")
+        if images and not with_images:  # an attack's folder holds results, which are not scenes
+            saved = [path for path in saved if not read_result(path)]
         paths += (images or saved) if with_images else (saved or images[:1])
     return paths
 
@@ -77,8 +80,8 @@ class SceneReader:
         return [Seen(str(path), self.detector.detect(image), image)]
 
 
-def within(seen: Seen, context: Context) -> Scene:
-    """The scene in the context's labels, which may be a subset of a detector's or of COCO's."""
+def require_fit(seen: Seen, context: Context) -> None:
+    """The context must have the scene's labels, or be a subset of a detector's or of COCO's."""
     coco = Labels(COCO_LABELS)
     is_subset = seen.image is not None or all(
         label in coco for label in (*context.labels, *seen.scene.labels)
@@ -90,4 +93,3 @@ def within(seen: Seen, context: Context) -> Scene:
             raise TrompeError(
                 f"{seen.name}: {error} (for other labels, see trompe context build)"
             ) from None
-    return seen.scene.keeping(context.labels)

@@ -31,11 +31,12 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Plan a believable scene, without touching a pixel."""
-    from trompe.cli.inputs import SceneReader, within
+    from trompe.cli.inputs import SceneReader, require_fit
     from trompe.context import load_context, load_pspm
     from trompe.images import pixel_digest
     from trompe.request import Request
     from trompe.scenes import plan_scene
+    from trompe.selectors import narrowed
 
     request, known = Request(target, chosen, count, hide), load_context(context).at(eta)
     table = pspm and load_pspm(pspm)
@@ -51,10 +52,10 @@ def plan(
         for seen in scenes:
             picture = None if seen.image is None else pixel_digest(seen.image)
             settings = options.planner_options(literal, criterion)
+            require_fit(seen, known)
             try:
                 made = plan_scene(
-                    within(seen, known),
-                    request,
+                    *narrowed(seen.scene, request, known.labels),
                     planner=planner,
                     context=known,
                     seed=seed,

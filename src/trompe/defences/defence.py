@@ -50,6 +50,16 @@ class Defence:
         return self.function.accepts("image")
 
     def __call__(self, scene: Scene, image: Image | None = None) -> Finding:
+        found = self._decide(scene, image)
+        if found.object is None:
+            return found
+        blamed = self._within_context(scene).objects[found.object]
+        return replace(found, object=scene.objects.index(blamed))
+
+    def _within_context(self, scene: Scene) -> Scene:
+        return scene.keeping(self.context.labels) if self.context else scene
+
+    def _decide(self, scene: Scene, image: Image | None) -> Finding:
         answer = self._answer(scene, image)
         if self.calibration is None:
             if not isinstance(answer, Finding):
@@ -76,8 +86,7 @@ class Defence:
     def _answer(self, scene: Scene, image: Image | None) -> Any:
         if self.needs_image and image is None:
             raise TrompeError(f"{self.name} looks at the image, so a saved scene is not enough")
-        if self.context is not None:
-            scene = scene.keeping(self.context.labels)
+        scene = self._within_context(scene)
         supplied = {"image": image, "detector": self.detector, "second": self.second}
         if not self.function.source_hash:
             return self.function(scene, context=self.context, **supplied)

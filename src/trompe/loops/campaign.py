@@ -48,20 +48,19 @@ class Campaign:
         return Job(path, image, request, case, self.method.attacker.plan(case))
 
     @property
+    def _attacks_once(self) -> bool:
+        return self.eps != "min" and not self.method.asks_victim and not self.method.evades
+
+    @property
     def batch_size(self) -> int:
-        loops = self.eps == "min" or self.method.asks_victim or self.method.evades
-        return 1 if loops else self.method.attacker.batch_size
+        return self.method.attacker.batch_size if self._attacks_once else 1
 
     def run(self, jobs: Sequence[Job], on_step: OnStep | None = None) -> list[Result]:
-        """Perturb and judge, up to `batch_size` jobs."""
-        ready: Sequence[Attempt | None] = [None]
-        if len(jobs) > 1 and self.eps != "min":
-            images, cases, plans = (
-                [j.image for j in jobs],
-                [j.case for j in jobs],
-                [j.plan for j in jobs],
-            )
-            ready = self.method.attacker.perturb(images, cases, plans, self.eps, on_step)
+        """Perturb and judge. Jobs that take a single attack go through in one batch."""
+        ready: Sequence[Attempt | None] = [None] * len(jobs)
+        if len(jobs) > 1 and self._attacks_once:
+            _, images, _, cases, plans = zip(*jobs, strict=True)
+            ready = self.method.attacker.perturb(images, cases, plans, int(self.eps), on_step)
         return [
             self._finish(job, attempt, on_step) for job, attempt in zip(jobs, ready, strict=True)
         ]

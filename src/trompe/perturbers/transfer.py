@@ -13,7 +13,7 @@ from torch.nn import functional
 from torchvision.ops import box_iou
 
 from trompe.detectors.candidates import Candidates
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate, as_image, as_tensor
 from trompe.images import Image, shrunk
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
@@ -56,7 +56,10 @@ def transfer(
             ):
                 _add_normalised(total, slope)
         for search, image, total in zip(searches, pixels, totals, strict=True):
-            if extra_loss and (penalty := extra_loss(image, search.plan, search.rng)) != 0:
+            if (
+                extra_loss
+                and (penalty := extra_loss(search.enlarged(image), search.plan, search.rng)) != 0
+            ):
                 _add_normalised(total, gradients([penalty], [image], "the extra loss")[0])
             search.move(total, step, eps * _FIRST_STEP * (1.05 - step / steps))
         if on_step:
@@ -99,15 +102,16 @@ class _Search:
         self.energy.lerp_(gradient.mul_(gradient), max(0.02, 1 / (step + 1)))
         self.ball.move((self.energy + 1e-30).rsqrt_().mul_(self.velocity), -length)
 
-    def result(self) -> Image:
+    def enlarged(self, pixels: Tensor) -> Tensor:
+        """The clean image at its own size, with the change that `pixels` has."""
         if self.small is self.clean:
-            return self.ball.image()
-        change = self.ball.position - as_tensor(self.small, self.region.device)
-        whole = Ball(self.clean, self.eps, change.device, channels_last=False)
-        whole.move(
-            functional.interpolate(change[None], self.clean.shape[:2], mode="bilinear")[0], 1
-        )
-        return whole.image()
+            return pixels
+        change = pixels - as_tensor(self.small, pixels.device)
+        change = functional.interpolate(change[None], self.clean.shape[:2], mode="bilinear")[0]
+        return (change + as_tensor(self.clean, pixels.device)).clamp(0, 255)
+
+    def result(self) -> Image:
+        return as_image(self.enlarged(self.ball.position))
 
 
 def _losses(

@@ -40,6 +40,7 @@ def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "
         problems=problems,
         summary=summary(records),
         strength=strength(records),
+        curve=_smallest_budgets(records, names),
     )
 
 
@@ -71,6 +72,30 @@ def strength(records: Sequence[dict[str, Any]]) -> str:
     return check_strength(
         Rate.of(clean.values()), Rate.of(r["check"]["single_flagged"] for r in records)
     )
+
+
+def _smallest_budgets(records: Sequence[dict[str, Any]], names: dict[str, str]) -> str | None:
+    searched = [record for record in records if record["settings"]["eps"] == "min"]
+    if len(searched) < 2:
+        return None
+    from trompe.report.figures import Curve, curves
+
+    budgets = range(max(record["eps"] for record in searched) + 1)
+    lines: dict[str, Curve] = {}
+    for detector, name in names.items():
+        own = [
+            (r["eps"], v["fooled"])
+            for r in searched
+            for v in r["verdicts"]
+            if v["detector"] == detector and not v["already_met"]
+        ]
+        shares = [Rate.of(fooled and used <= eps for used, fooled in own) for eps in budgets]
+        lines[name] = (
+            budgets,
+            [share.value for share in shares],
+            [share.interval for share in shares],
+        )
+    return curves("The smallest ε", lines, "ε, at most", "fooled")
 
 
 def _pictures(record: dict[str, Any], names: dict[str, str]) -> list[tuple[str, str]]:

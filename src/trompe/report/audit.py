@@ -56,13 +56,18 @@ def findings(summary: Mapping[str, Any]) -> list[str]:
             why = (
                 "nothing was detected to attack"
                 if study["not_attacked"]
-                else "no case finished in the time given"
+                else "no case finished in time, so run it for more minutes"
             )
             sentences.append(f"{_ATTACKERS[part]} was not tested: {why}.")
             continue
         top = max(rung["eps"] for rung in study["ladder"])
+        rates = {
+            (r["request"], r["eps"]): r["fooled"]
+            for r in study["ladder"]
+            if r["method"] == "attack"
+        }
         deeds = [
-            f"can {_DEEDS[request]} at least half of the time at ε = {eps}"
+            f"can {_DEEDS[request]} at ε = {eps}, in {_share(rates[request, eps])} of photographs"
             if (eps := study["median_eps"][request])
             else f"did not manage to {_DEEDS[request]} half of the time at any ε up to {top}"
             for request in REQUESTS

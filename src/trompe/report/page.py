@@ -1,6 +1,7 @@
 """Self-contained HTML pages."""
 
 import base64
+import os
 import re
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,10 @@ def _templates() -> Environment:
 
 
 def require_replaceable(path: Path) -> None:
+    """Raise before the work, and not after it, if its page could not be written."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise TrompeError(f"{folder} is not a folder that can be written to")
     if path.exists():
         with path.open("rb") as stream:
             if _MARK not in stream.read(512):
