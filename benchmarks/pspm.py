@@ -18,7 +18,8 @@ import numpy as np
 import trompe
 from trompe.assembly import make_attacker
 from trompe.images import list_images
-from trompe.loops.measure_pspm import attempts_of, survey
+from trompe.loops.measure_pspm import attempts_of
+from trompe.loops.survey import survey
 from trompe.parts import Part
 from trompe.progress import Progress
 from trompe.seeds import generator
@@ -105,7 +106,7 @@ def main():
     context = trompe.load_context(options.context)
     attacker = make_attacker([detector], context, "single", f"whitebox,steps={STEPS}")
     labels = attacker.context.labels.by_name()
-    fitting, held = (survey(paths[start::2], attacker.detectors[0], Progress()) for start in (0, 1))
+    fitting, held = (survey(paths[start::2], attacker, Progress()) for start in (0, 1))
     design = held_out_design(held, labels, options.held_out)
     tests = single_attacks(attacker, design, options.eps, options.folder / "held", options.part)
     if tests is None:

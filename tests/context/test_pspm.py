@@ -4,7 +4,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from trompe.context import fit_pspm, load_context, load_pspm, save_pspm
+from trompe.context import Sighting, fit_pspm, load_context, load_pspm, save_pspm
 from trompe.context.pspm_fit import _fit
 from trompe.errors import TrompeError
 
@@ -20,7 +20,8 @@ def simulated(number):
         (VOC.labels[a], VOC.labels[b], rng.random() < truth[a, b], *rng.uniform(0.01, 1, 2))
         for a, b in pairs
     ]
-    return truth, fit_pspm(VOC.labels, attempts, VOC.distances, {"eps": 1}, ["abc"])
+    sightings = [Sighting(a, area, score, np.zeros(20)) for a, _, _, area, score in attempts]
+    return truth, fit_pspm(VOC.labels, attempts, sightings, VOC.distances, {"eps": 1}, ["abc"])
 
 
 def test_the_fit_is_scikit_learns_ridge_regression():
@@ -50,7 +51,14 @@ def test_a_label_never_seen_gets_a_less_certain_estimate():
 
 @pytest.mark.parametrize("outcome", [False, True])
 def test_attacks_that_all_end_alike_still_give_chances(outcome):
-    pspm = fit_pspm(["ant", "bee"], [("ant", "bee", outcome, 0.0, 1.0)] * 30, None, {}, [])
+    pspm = fit_pspm(
+        ["ant", "bee"],
+        [("ant", "bee", outcome, 0.0, 1.0)] * 30,
+        [Sighting("ant", 0.0, 1.0, np.zeros(2))],
+        None,
+        {},
+        [],
+    )
     assert 0 < abs(pspm.chance("ant", "bee") - outcome) < 0.1
 
 
@@ -71,4 +79,12 @@ def test_a_saved_pspm_opens_as_it_was(tmp_path):
 
 def test_no_attempts_is_an_error():
     with pytest.raises(TrompeError, match="no object was attacked"):
-        fit_pspm(["ant"], [], None, {}, [])
+        fit_pspm(["ant"], [], [], None, {}, [])
+
+
+def test_a_head_start_tells_of_pairs_that_were_never_attacked():
+    starts = np.linspace(-12, 0, 40)
+    attempts = [("ant", "bee", start > -6, 0.1, 0.9, start) for start in starts]
+    sighting = Sighting("cat", 0.1, 0.9, np.array([-1.0, -6, 2, -11]))
+    pspm = fit_pspm(["ant", "bee", "cat", "dog"], attempts, [sighting], None, {}, [])
+    assert pspm.chance("cat", "dog") < 0.2 < 0.8 < pspm.chance("cat", "ant")

@@ -32,7 +32,7 @@ def build(toy_world):
     def run(out, progress=None):
         # Indoor pictures alone, so that no image shows a zebra.
         indoors = [toy_world.images / f"test{number}.png" for number in range(0, 40, 2)]
-        settings = {"steps": 6, "attacks": 24, "context": toy_world.context, "progress": progress}
+        settings = {"steps": 16, "attacks": 24, "context": toy_world.context, "progress": progress}
         return trompe.build_pspm(indoors, trompe.wrap(Stubborn()), 10, out, **settings)
 
     return run

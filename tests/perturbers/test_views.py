@@ -32,9 +32,9 @@ def test_a_views_box_is_where_the_objects_pixels_went(seed, width, height):
         inside[max(int(top) - 2, 0) : int(bottom) + 3, max(int(left) - 2, 0) : int(right) + 3] = (
             True
         )
-    assert (
-        difference[inside].sum() > 0.85 * difference.sum()
-    )  # blanked patches take the mean colour
+    # Blanked patches take their view's mean colour, which the object raises by less than this.
+    bright = difference > 45
+    assert bright[inside].sum() >= 0.9 * bright.sum()
     assert difference[inside].mean() > 15
 
 

@@ -1,9 +1,11 @@
 """A whole PSPM from few attacks, by a model that shares evidence between pairs of labels.
 
 logit P(a → b) = base + source[a] + target[b] + same·[a = b]
-                 + β·(distance, log area, score, log company)
+                 + β·(distance, log area, score, head start, log company)
 
-Objects that are attacked together get in each other's way. The table is for an object on its own.
+The head start is the log-odds that the surrogate gives b on the clean object, which is known for
+every pair without an attack. Objects that are attacked together get in each other's way, so the
+table is for an object with no company.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,12 +19,11 @@ from trompe.context.pspm import Pspm
 from trompe.errors import TrompeError
 from trompe.labels import Labels
 
-# Standard deviations of the priors: of base, same, distance, log area, score and company; and those
-# tried for the source and target terms.
-_SHARED_SPREADS = (3.0, 3.0, 1.0, 1.0, 1.0, 1.0)
+# Standard deviations of the priors: of base, same and each β; and those tried for the source and
+# target terms.
+_SHARED_SPREADS = (3.0, 3.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 _LABEL_SPREADS = (0.3, 0.6, 1.2)
-_TRAITS = slice(3, 5)  # log area and score, among the shared terms
-_TYPICAL_OBJECTS = 2  # a label's mean area and score start from this many average objects
+_MOST_OBJECTS = 100  # of one label, to average over
 
 
 class Attempt(NamedTuple):
@@ -31,7 +32,17 @@ class Attempt(NamedTuple):
     succeeded: bool
     area: float  # the box's share of the image
     score: float  # on the clean image
+    head_start: float = 0.0
     company: int = 1  # how many objects the attack had targets for
+
+
+class Sighting(NamedTuple):
+    """An object of a clean image, attacked or not."""
+
+    label: str
+    area: float
+    score: float
+    head_starts: Floats  # [labels]
 
 
 class _Posterior(NamedTuple):
@@ -45,11 +56,12 @@ class _Posterior(NamedTuple):
 def fit_pspm(
     labels: Sequence[str],
     attempts: Iterable[Attempt],
+    sightings: Sequence[Sighting],
     distances: Floats | None,
     measured_for: Mapping[str, Any],
     images: Iterable[str],
 ) -> Pspm:
-    """`distances` is [labels, labels]. A label without attempts gets the average label's terms."""
+    """A row is the mean prediction over the sightings of its label, or over all if it has none."""
     names, rows = Labels(labels, "the PSPM"), [Attempt(*attempt) for attempt in attempts]
     if not rows:
         raise TrompeError("no object was attacked, so there is no PSPM; use images with detections")
@@ -57,39 +69,57 @@ def fit_pspm(
     sources = np.array(names.positions(row.source for row in rows))
     targets = np.array(names.positions(row.target for row in rows))
     outcomes = np.array([row.succeeded for row in rows], dtype=np.float64)
-    traits = _standardised(np.array([(np.log(max(row.area, 1e-6)), row.score) for row in rows]))
+    traits = np.array([(_log(row.area), row.score, row.head_start) for row in rows])
+    middle, spread = traits.mean(axis=0), np.maximum(traits.std(axis=0), 0.05)
     apart = ~np.eye(size, dtype=bool)
     gaps = np.zeros((size, size))
     if distances is not None and size > 1:
-        gaps[apart] = _standardised(distances[apart])
+        gaps[apart] = (distances[apart] - distances[apart].mean()) / max(
+            distances[apart].std(), 1e-6
+        )
 
     company = np.log([row.company for row in rows])
-    design = _design(sources, targets, np.c_[traits, company], gaps)
+    design = _design(sources, targets, np.c_[(traits - middle) / spread, company], gaps)
+    repeats = [1] * len(_SHARED_SPREADS) + [size] * 2
     fits = (
-        _fit(design, outcomes, np.repeat([*_SHARED_SPREADS, *spreads], [1] * 6 + [size] * 2))
+        _fit(design, outcomes, np.repeat([*_SHARED_SPREADS, *spreads], repeats))
         for spreads in product(_LABEL_SPREADS, repeat=2)
     )
     best = max(fits, key=lambda fit: fit.log_evidence)
     covariance = np.linalg.inv(best.precision)
 
-    typical = np.zeros((size, 2))
-    np.add.at(typical, sources, traits)
-    typical /= np.bincount(sources, minlength=size)[:, None] + _TYPICAL_OBJECTS
-    between_objects = ((traits - typical[sources]) @ best.weights[_TRAITS]).var()
     chances, uncertainty = np.empty((2, size, size))
     for source in range(size):
-        everywhere = np.full(size, source)
-        row = _design(everywhere, np.arange(size), np.c_[typical[everywhere], np.zeros(size)], gaps)
+        seen = (_traits_of(source, names, sightings) - middle) / spread  # [objects, targets, 3]
+        centre = seen.mean(axis=0)
+        row = _design(np.full(size, source), np.arange(size), np.c_[centre, np.zeros(size)], gaps)
         variance = row.multiply(row @ covariance).sum(axis=1)
-        # MacKay's mean of a sigmoid under a Gaussian: over the weights, and over the objects.
-        flattening = np.sqrt(1 + np.pi * (variance + between_objects) / 8)
-        chances[source] = chance = _sigmoid(row @ best.weights / flattening)
-        uncertainty[source] = chance * (1 - chance) * np.sqrt(variance) / flattening
+        logits = row @ best.weights + (seen - centre) @ best.weights[3:6]
+        flattening = np.sqrt(1 + np.pi * variance / 8)  # MacKay's mean of a sigmoid
+        each = _sigmoid(logits / flattening)
+        chances[source] = each.mean(axis=0)
+        uncertainty[source] = (each * (1 - each)).mean(axis=0) * np.sqrt(variance) / flattening
 
     trials, successes = np.zeros((2, size, size), dtype=np.int64)
     np.add.at(trials, (sources, targets), 1)
     np.add.at(successes, (sources, targets), outcomes.astype(np.int64))
     return Pspm(names, chances, uncertainty, trials, successes, dict(measured_for), tuple(images))
+
+
+def _traits_of(source: int, names: Labels, sightings: Sequence[Sighting]) -> Floats:
+    own = [seen for seen in sightings if names.position(seen.label) == source]
+    chosen = own or sightings
+    traits = []
+    for seen in chosen[:: len(chosen) // _MOST_OBJECTS + 1]:
+        # An object that stands in for another label swaps head starts with it.
+        starts, actual = seen.head_starts.copy(), names.position(seen.label)
+        starts[[source, actual]] = starts[[actual, source]]
+        traits.append(np.stack(np.broadcast_arrays(_log(seen.area), seen.score, starts), axis=1))
+    return np.array(traits)
+
+
+def _log(area: float) -> float:
+    return float(np.log(max(area, 1e-6)))
 
 
 def _design(sources: Ints, targets: Ints, traits: Floats, gaps: Floats) -> Any:
@@ -121,7 +151,3 @@ def _fit(design: Any, outcomes: Floats, spreads: Floats) -> _Posterior:
 
 def _sigmoid(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -logits))
-
-
-def _standardised(values: Floats) -> Floats:
-    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-6)

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from trompe.assembly import Part, make_attacker, pspm_conditions
 from trompe.attacker import Attacker
-from trompe.boxes import areas, iou
+from trompe.boxes import iou
 from trompe.cases import Case
 from trompe.context import (
     PSPM_FORMAT,
@@ -28,7 +27,8 @@ from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
 from trompe.errors import TrompeError
 from trompe.files import PathLike, digest, exclusive, write_json_lines
-from trompe.images import list_images, load_image, pixel_digest
+from trompe.images import list_images, load_image
+from trompe.loops.survey import Photograph, survey
 from trompe.plan import MATCH_IOU, Plan, PlannedObject
 from trompe.progress import Progress
 from trompe.request import Request, parse_eps
@@ -37,12 +37,6 @@ from trompe.seeds import generator
 
 _MOST_TARGETS = 6  # in one attack
 _WHITEBOX_STEPS = 30
-
-
-class Photograph(NamedTuple):
-    path: Path
-    picture: str
-    scene: Scene
 
 
 def build_pspm(
@@ -72,7 +66,7 @@ def build_pspm(
         detectors, load_context(context), "single", perturber, seed, perturber_options=options
     )
     attacks = attacks or max(3 * len(attacker.context.labels), 60)
-    photographs = survey(paths, attacker.detectors[0], progress)
+    photographs = survey(paths, attacker, progress)
     conditions = pspm_conditions(attacker.detectors, attacker.perturber, budget)
     pictures = [photograph.picture for photograph in photographs]
     recipe = digest(
@@ -102,30 +96,18 @@ def build_pspm(
                 stream.write(json.dumps(done[-1]) + "\n")
             progress.advance()
         rows = [row for attack in done[:attacks] for row in attack]
+        sightings = [seen for photograph in photographs for seen in photograph.sightings]
         pspm = fit_pspm(
-            attacker.context.labels, rows, attacker.context.distances, conditions, pictures
+            attacker.context.labels,
+            rows,
+            sightings,
+            attacker.context.distances,
+            conditions,
+            pictures,
         )
         save_pspm(pspm, out)
         journal.unlink()
     return pspm
-
-
-def survey(paths: Sequence[Path], detector: Detector, progress: Progress) -> list[Photograph]:
-    """The photographs in which something is detected."""
-    photographs = []
-    progress.start("detecting", len(paths))
-    for path in paths:
-        try:
-            image = load_image(path)
-        except TrompeError as error:
-            progress.say(f"skipped: {error}")
-        else:
-            if (scene := detector.detect(image)).objects:
-                photographs.append(Photograph(path, pixel_digest(image), scene))
-        progress.advance()
-    if not photographs:
-        raise TrompeError(f"{detector.name} detects nothing in these images, so there is no PSPM")
-    return photographs
 
 
 def designs(
@@ -174,14 +156,13 @@ def attempts_of(attacker: Attacker, photograph: Photograph, plan: Plan, eps: int
     case = Case(photograph.picture, photograph.scene, plan.request)
     (attempt,) = attacker.perturb([load_image(photograph.path)], [case], [plan], eps)
     shown = np.all([plan.carried_out(d.detect(attempt.image)) for d in attacker.detectors], axis=0)
-    shares = areas(plan.boxes) / (plan.width * plan.height)
-    return [
-        Attempt(
-            str(o.was), str(o.label), bool(shown[at]), float(shares[at]), o.score, len(plan.victims)
-        )
-        for at, o in enumerate(plan.objects)
-        if o.role == "victim"
-    ]
+    attempts = []
+    for index in plan.victims:
+        seen, target = photograph.sightings[index], str(plan.objects[index].label)
+        start = float(seen.head_starts[attacker.context.labels.position(target)])
+        traits = seen.area, seen.score, start, len(plan.victims)
+        attempts.append(Attempt(seen.label, target, bool(shown[index]), *traits))
+    return attempts
 
 
 def _finished_attacks(journal: Path) -> list[list[Attempt]]:

@@ -68,7 +68,7 @@ def whitebox(
 
 def _step_length(step: int, steps: int, eps: int) -> float:
     """In grey levels: long while the plan is far, then shorter to settle on it."""
-    first = max(0.7 * eps**0.25, eps / max(steps, 1))  # a short run must still reach ε
+    first = max(0.7 * eps**0.25, eps / max(steps, 1))  # a short run takes longer steps
     return float(first / math.sqrt(1 + step / 10) * (1 + math.cos(math.pi * step / steps)) / 2)
 
 
