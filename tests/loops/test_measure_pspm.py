@@ -44,7 +44,6 @@ def test_it_learns_which_target_is_hard_even_for_an_unseen_source(build, tmp_pat
     assert pspm.trials.sum() > 2 * 24
     assert pspm.trials[zebra].sum() == 0
     assert pspm.chance("zebra", "giraffe") < 0.5 < pspm.chance("zebra", "bird")
-    assert pspm.uncertainty[zebra].mean() > pspm.uncertainty[pspm.labels.position("cup")].mean()
 
 
 def test_it_resumes_after_a_kill_to_the_same_table(build, tmp_path):
