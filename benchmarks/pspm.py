@@ -134,7 +134,13 @@ def main():
     rate = Rate.of(won for *_, won in tests)
     ours = log_losses(pspm.chance, tests)
     print(f"held-out attacks that succeed: {rate}\nours: {ours.mean():.3f}")
-    # Both rivals are tuned on the held-out attacks themselves, which favours them.
+    if counted:
+        show(
+            "the table, with Laplace's smoothing",
+            log_losses(smoothed_table(counted, 2, 0.5), tests),
+            ours,
+        )
+    # These two are tuned on the held-out attacks themselves, which favours them.
     show("the best constant", log_losses(lambda *_: rate.value, tests), ours)
     if counted:
         tables = [

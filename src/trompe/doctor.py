@@ -20,7 +20,7 @@ from trompe.scene import Scene
 
 _COMPARED = 10
 _SAME_BOX = 0.7
-_SAME_SCORE = 0.1  # wide enough for half precision
+_SAME_SCORE = 0.15  # bfloat16 alone moves a small network's scores by nearly this
 _ROUNDING = 0.005
 
 

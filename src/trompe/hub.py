@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from trompe.errors import TrompeError, explained, one_line
@@ -27,7 +28,7 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
     except OSError as error:
         raise TrompeError(
             f"{name} is not cached and could not be loaded from huggingface.co; check the name, "
-            f"or run once with a connection ({one_line(error)[:160]})"
+            f"or run once with a connection ({shorten(one_line(error), 130)})"
         ) from error
     except Exception as error:
         raise TrompeError(f"cannot load {name}: {one_line(error)}") from error

@@ -8,6 +8,7 @@ from trompe.cli.output import show, show_json, tell, working
 
 DETECTOR = "hf:facebook/detr-resnet-50"
 TARGET = "zebra"
+_STEPS = 40  # at most, so that it ends in minutes on a laptop
 _INTRO = (
     "Two attacks turn the cup into a zebra. One changes the cup alone, and the context check knows "
     "that a spoon never meets a zebra. The other plans a whole scene, which the check believes."
@@ -38,7 +39,7 @@ def demo(
         original = _saved_sample(out)
         for stem, planner in (("1-cup-alone", "single"), ("2-planned-scene", "zqa")):
             tell(f"Attacking with the {planner} planner.")
-            prepared = campaign(detector, planner=planner)
+            prepared = campaign(detector, planner=planner, steps=_STEPS)
             (result,) = prepared.run(
                 [prepared.prepare(original, Request(TARGET, "cup"))], progress.on_step
             )

@@ -54,5 +54,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(trim_threshold, (1 << 31) - 1)
         libc.mallopt(mmap_threshold, 128 << 20)

@@ -134,4 +134,5 @@ def as_tensor(image: Image, device: torch.device) -> Tensor:
 
 
 def as_image(tensor: Tensor) -> Image:
-    return tensor.detach().round().to(torch.uint8).permute(1, 2, 0).contiguous().cpu().numpy()
+    bands = [rows.round().to(torch.uint8) for rows in tensor.detach().permute(1, 2, 0).split(1024)]
+    return torch.cat(bands).contiguous().cpu().numpy()

@@ -6,6 +6,8 @@ from torch import Tensor
 from trompe.detectors.surrogate import as_image, as_tensor
 from trompe.images import Image
 
+_ROWS = 1024  # at a time, so that no float copy of a large photograph's bounds is made
+
 
 class Ball:
     """`position` is a float image [3,H,W] that never leaves the ball, or 0 to 255."""
@@ -21,13 +23,11 @@ class Ball:
         self._highest = clean.clamp(max=255 - eps) + eps
 
     def move(self, direction: Tensor, length: float) -> None:
-        self.position.add_(direction, alpha=length)
-        torch.maximum(self.position, self._lowest, out=self.position)
-        torch.minimum(self.position, self._highest, out=self.position)
-
-    def rounded(self) -> Tensor:
-        """What would be saved now, ready to take a gradient."""
-        return self.position.round().requires_grad_()
+        wholes = self.position, direction, self._lowest, self._highest
+        for position, way, lowest, highest in zip(
+            *(w.split(_ROWS, 1) for w in wholes), strict=True
+        ):
+            position.add_(way, alpha=length).clamp_(lowest.float(), highest.float())
 
     def image(self) -> Image:
         return as_image(self.position)

@@ -20,6 +20,7 @@ from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, plan_distance
 from trompe.plan import Plan
 
 _MOMENTUM = 0.65
+_LARGE = 16_000_000  # pixels: past this, memory is saved by not rounding until the end
 _PATIENCE = 60  # steps without one more helper, once nothing else is amiss
 
 
@@ -44,26 +45,31 @@ def whitebox(
         for search in active:
             search.begin_step(step, extra_loss)
         for position, surrogate in enumerate(surrogates):
-            pixels = [search.pixels for search in active]
-            with fixed_attention(surrogate):
-                found = surrogate.candidates(pixels)
-            losses = [
-                search.measure(position, one) for search, one in zip(active, found, strict=True)
-            ]
+            losses = _losses(surrogate, position, active)
             if position == len(surrogates) - 1:
                 # Before the last backward pass, which the final image does not need.
                 finished = [search.review() for search in active]
                 if step == steps or all(finished):
                     return [Perturbed(search.best, search.steps) for search in searches]
-            slopes = gradients(losses, pixels, surrogate.detector.name)
-            for search, slope, loss in zip(active, slopes, losses, strict=True):
-                search.add(slope, loss)
+            _add_gradients(losses, active, surrogate.detector.name)
         active = [search for search, done in zip(active, finished, strict=True) if not done]
         for search in active:
             search.move(_step_length(step, steps, eps))
         if on_step:
             on_step(step + 1, steps)
     raise AssertionError("the last step returns")
+
+
+def _losses(surrogate: Surrogate, position: int, searches: Sequence["_Search"]) -> list[Tensor]:
+    with fixed_attention(surrogate):
+        found = surrogate.candidates([search.pixels for search in searches])
+    return [search.measure(position, one) for search, one in zip(searches, found, strict=True)]
+
+
+def _add_gradients(losses: Sequence[Tensor], searches: Sequence["_Search"], source: str) -> None:
+    slopes = gradients(losses, [search.pixels for search in searches], source)
+    for search, slope, loss in zip(searches, slopes, losses, strict=True):
+        search.add(slope, loss)
 
 
 def _step_length(step: int, steps: int, eps: int) -> float:
@@ -75,21 +81,24 @@ def _step_length(step: int, steps: int, eps: int) -> float:
 class _Search:
     """One image's descent. The networks see it rounded, as it would be saved."""
 
-    pixels: Tensor
-
     def __init__(
         self, image: Image, plan: Plan, rng: Generator, surrogates: Sequence[Surrogate], eps: int
     ) -> None:
         self.plan, self.rng, self.surrogates = plan, rng, surrogates
         self.goals = [Goal.of(plan, surrogate) for surrogate in surrogates]
         self.ball = Ball(image, eps, surrogates[0].device)
-        self.velocity = torch.zeros_like(self.ball.position)
+        self.is_large = image.shape[0] * image.shape[1] > _LARGE
+        self.velocity = torch.zeros_like(
+            self.ball.position, dtype=torch.bfloat16 if self.is_large else None
+        )
         self.best, self.best_rank = image, (math.inf, 0.0, 0.0, 0.0, 0.0)
         self.steps = self.improved_at = 0
         self.victim_weight = VICTIM_WEIGHT
 
     def begin_step(self, step: int, extra_loss: ExtraLoss | None) -> None:
-        self.steps, self.pixels = step, self.ball.rounded()
+        position = self.ball.position.detach()
+        self.pixels = (position if self.is_large else position.round()).requires_grad_()
+        self.steps = step
         self.distances: list[Distance] = []
         self.velocity *= _MOMENTUM
         self.penalty = 0.0
@@ -131,10 +140,13 @@ class _Search:
     def add(self, gradient: Tensor, loss: Tensor) -> None:
         """Networks' gradients differ in size by orders, so each counts by how far it has to go."""
         share = math.sqrt(abs(float(loss.detach())))
-        self.velocity.add_(gradient, alpha=share / (float(gradient.abs().mean()) + 1e-30))
+        self.velocity.add_(gradient.to(self.velocity.dtype), alpha=share / _mean_size(gradient))
 
     def move(self, length: float) -> None:
         """As a signed step, except that pixels with little say move less."""
-        self.ball.move(
-            (self.velocity / (self.velocity.abs().mean() + 1e-30)).clamp_(-1, 1), -length
-        )
+        direction = self.velocity / _mean_size(self.velocity)
+        self.ball.move(direction.clamp_(-1, 1), -length)
+
+
+def _mean_size(values: Tensor) -> float:
+    return sum(float(rows.abs().sum()) for rows in values.split(1024, 1)) / values.numel() + 1e-30
