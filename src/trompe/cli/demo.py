@@ -37,7 +37,7 @@ def demo(
 
         detector = load_detector(DETECTOR, device=device)
         original = _saved_sample(out)
-        for stem, planner in (("1-cup-alone", "single"), ("2-planned-scene", "zqa")):
+        for stem, planner in (("1-cup-alone", "single"), ("2-planned-scene", "joint")):
             tell(f"Attacking with the {planner} planner.")
             prepared = campaign(detector, planner=planner, steps=_STEPS)
             (result,) = prepared.run(
