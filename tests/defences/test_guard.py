@@ -108,17 +108,17 @@ def test_on_a_real_detector_it_catches_whitebox_and_not_the_attacker_who_knows_i
     photographs = sorted((data / "coco/val2017").iterdir())[0::2]
     detector = trompe.load_detector(f"yolox:{data}/detectors/yolox_nano.onnx")
     fitted = trompe.calibrate(photographs[1:40], detector)
-    guarded, request = trompe.Guarded(detector, fitted), trompe.Request("toaster", "largest")
-    plain = trompe.attack(photographs[0], request, detector, planner="joint")
+    guarded, request = trompe.Guarded(detector, fitted), trompe.Request("toilet", "largest")
+    plain = trompe.attack(photographs[111], request, detector, planner="joint")
     scene, finding = guarded(plain.image)
-    assert (plain.fooled, finding.flagged, guarded(photographs[0]).finding.flagged) == (
+    assert (plain.fooled, finding.flagged, guarded(photographs[111]).finding.flagged) == (
         True,
         True,
         False,
     )
-    assert scene.labels[finding.object] == "toaster"
+    assert scene.labels[finding.object] == "toilet"
     knowing = trompe.attack(
-        photographs[0],
+        photographs[111],
         request,
         detector,
         planner="joint",
