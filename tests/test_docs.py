@@ -20,7 +20,6 @@ DETECTOR = re.compile(r"\b(hf:[\w/-]+|(yolo\w+|nanodet):[\w.]+\.onnx)")
 # These need a cluster, a model of the reader's, or minutes of a real one; other tests cover them.
 NOT_RUN = ("SLURM", "shards/*", "wrap(model", "trompe demo", "benchmarks/")
 QUICKER = {
-    "--minutes 15": "--minutes 0.09",
     "--eps 30": "--eps 30 --steps 3",
     "--evade": "--steps 4 --evade",
     "cases = 100": "cases = 2",
@@ -39,7 +38,7 @@ def workspace(toy_world, tmp_path, monkeypatch):
             )
     for split in ("train", "val"):
         Path(f"dataset/labels/{split}").mkdir(parents=True)
-        for number in range(3):
+        for number in range(2):
             image, boxes = toy.picture(["cup", "person"], number)
             save_image(Path(f"dataset/images/{split}/{number}.png"), image)
             rows = [
