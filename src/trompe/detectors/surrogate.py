@@ -92,10 +92,7 @@ class Surrogate:
         """Filters such as JPEG give their true output, and the gradient of a plain resize."""
         for apply in self.detector.filters:
             exact = as_tensor(apply(as_image(image)), image.device)
-            if exact.shape != image.shape:
-                image = functional.interpolate(
-                    image[None], exact.shape[1:], mode="bilinear", antialias=True
-                )[0]
+            image = resized_tensor(image, exact.shape[1:])
             image = image + (exact - image).detach()
         return image
 
@@ -126,6 +123,13 @@ class Surrogate:
             torch.tensor(classes, dtype=torch.long, device=self.device),
         )
         return self.network.training_loss(self.canvas(seen, frame), truth)
+
+
+def resized_tensor(image: Tensor, size: Sequence[int]) -> Tensor:
+    """[3,H,W] at another height and width, smoothly and with a gradient."""
+    if image.shape[1:] == tuple(size):
+        return image
+    return functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
 
 def as_tensor(image: Image, device: torch.device) -> Tensor:

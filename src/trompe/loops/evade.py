@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional
 from torchvision.transforms.functional import gaussian_blur
 
 from trompe.attacker import Attacker
@@ -16,7 +15,7 @@ from trompe.defences.defence import Defence
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
 from trompe.defences.guard.grain import grains
 from trompe.defences.guard.signals import GRAIN_SIZE
-from trompe.detectors.surrogate import Surrogate, as_image, as_tensor
+from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
 from trompe.errors import TrompeError
 from trompe.perturbers.goal import Goal
 from trompe.perturbers.gradients import ExtraLoss
@@ -80,7 +79,7 @@ class _GuardPenalty:
             np.quantile(calibration.values[:, calibration.signals.index("grain")], 0.85)
         )
         scale = min(GRAIN_SIZE / max(image.shape[1:]), 1)
-        small = _resized(image, (round(plan.height * scale), round(plan.width * scale)))
+        small = resized_tensor(image, (round(plan.height * scale), round(plan.width * scale)))
         found = grains(small.permute(1, 2, 0), plan.boxes * scale, _spread_median)
         return sum(((grain - allowed).relu() for grain in found.values()), image.new_zeros(()))
 
@@ -94,7 +93,7 @@ def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Pla
     """The true cleaned image, with the gradient of all of the cleaning but JPEG."""
     exact = as_tensor(cleaning(as_image(image)), image.device)
     height, width = exact.shape[1:]
-    smooth = _resized(image.flip(2) if cleaning.mirror else image, (height, width))
+    smooth = resized_tensor(image.flip(2) if cleaning.mirror else image, (height, width))
     if cleaning.blur:
         radius = cleaning.radius(max(height, width))
         smooth = gaussian_blur(smooth, [2 * round(2 * radius) + 1] * 2, [radius] * 2)
@@ -102,12 +101,6 @@ def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Pla
     return smooth + (exact - smooth).detach(), replace(
         plan.with_boxes(boxes), width=width, height=height
     )
-
-
-def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
-    if image.shape[1:] == size:
-        return image
-    return functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
 
 def _spread_median(values: Tensor) -> Tensor:

@@ -78,9 +78,9 @@ def _smallest_budgets(records: Sequence[dict[str, Any]], names: dict[str, str]) 
     searched = [record for record in records if record["settings"]["eps"] == "min"]
     if len(searched) < 2:
         return None
-    from trompe.report.figures import Curve, curves
+    from trompe.report.figures import Curve, curves, smallest_eps_curve
 
-    budgets = range(max(record["eps"] for record in searched) + 1)
+    highest = max(record["eps"] for record in searched)
     lines: dict[str, Curve] = {}
     for detector, name in names.items():
         own = [
@@ -89,12 +89,7 @@ def _smallest_budgets(records: Sequence[dict[str, Any]], names: dict[str, str]) 
             for v in r["verdicts"]
             if v["detector"] == detector and not v["already_met"]
         ]
-        shares = [Rate.of(fooled and used <= eps for used, fooled in own) for eps in budgets]
-        lines[name] = (
-            budgets,
-            [share.value for share in shares],
-            [share.interval for share in shares],
-        )
+        lines[name] = smallest_eps_curve(own, highest)
     return curves("The smallest ε", lines, "ε, at most", "fooled")
 
 

@@ -14,6 +14,7 @@ from trompe.boxes import Floats, to_corners
 from trompe.context import Context
 from trompe.report.page import data_uri
 from trompe.seeds import generator
+from trompe.stats import Rate
 
 _PLAIN_TEXT: Any = {
     "text.parse_math": False,
@@ -26,6 +27,17 @@ _MOST_TICKS = 120
 Curve = tuple[
     Sequence[float], Sequence[float], Sequence[tuple[float, float]] | None
 ]  # x, y, interval
+
+
+def rate_curve(budgets: Sequence[int], shares: Sequence[Rate]) -> Curve:
+    return list(budgets), [share.value for share in shares], [share.interval for share in shares]
+
+
+def smallest_eps_curve(searches: Sequence[tuple[int, bool]], highest: int) -> Curve:
+    """The share fooled within each ε, from each search's last ε and whether it fooled."""
+    budgets = range(highest + 1)
+    shares = [Rate.of(fooled and used <= eps for used, fooled in searches) for eps in budgets]
+    return rate_curve(budgets, shares)
 
 
 def _png(figure: Figure) -> str:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from trompe.files import write_atomically, write_json
 from trompe.report import defences, gallery, rates, sentences
-from trompe.report.figures import Curve, curves
+from trompe.report.figures import Curve, curves, rate_curve, smallest_eps_curve
 from trompe.report.page import short_names, write_page
 from trompe.report.summary import summary
 from trompe.report.table import Table
-from trompe.stats import Rate
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
 from trompe.studies.results import Results
@@ -105,21 +104,15 @@ def _budget_curves(rows: Sequence[Row]) -> list[str]:
         for (method,), own in grouped(group, "method").items():
             cells = {eps: cell for (eps,), cell in grouped(own, "eps").items()}
             if searched := cells.pop("min", None):
-                budgets = range(max(row["eps_used"] for row in searched) + 1)
-                shares = [
-                    Rate.of(r["fooled"] and r["eps_used"] <= eps for r in searched)
-                    for eps in budgets
-                ]
-                smallest[method] = _curve(budgets, shares)
+                searches = [(row["eps_used"], row["fooled"]) for row in searched]
+                smallest[method] = smallest_eps_curve(searches, max(searches)[0])
             if len(cells) > 1:
-                fixed[method] = _curve(sorted(cells), [fooled(cells[eps]) for eps in sorted(cells)])
+                fixed[method] = rate_curve(
+                    sorted(cells), [fooled(cells[eps]) for eps in sorted(cells)]
+                )
         title = f"{victim}\n{request}" if names_request else victim
         if fixed:
             figures.append(curves(title, fixed, "ε", "fooled"))
         if smallest:
             figures.append(curves(title, smallest, "smallest ε, at most", "fooled", steps=True))
     return figures
-
-
-def _curve(budgets: Sequence[int], shares: Sequence[Rate]) -> Curve:
-    return list(budgets), [share.value for share in shares], [share.interval for share in shares]
