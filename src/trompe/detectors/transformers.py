@@ -14,6 +14,7 @@ from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.candidates import Candidates, corners, softmax_log_odds
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.kernels import quickest_kernels
 from trompe.detectors.surrogate import Network, Truth
 from trompe.detectors.tuning import freeze, private_copy, with_norms_folded
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
@@ -59,7 +60,9 @@ class TransformersDetector(Detector):
         classes = checked_classes(labels or names_in_order(model.config.id2label), count, name)
         self.takes_any_size = bool(dict(processor.size).get("shortest_edge"))
         with torch.no_grad(), explained(f"{name} fails on its own processor's output"):
-            self.softmax = self.probe(self.model).shape[-1] == count + 1  # one for "no object"
+            logits = self.probe(self.model)
+            self._kernels = quickest_kernels(lambda: self.probe(self.model), logits)
+        self.softmax = logits.shape[-1] == count + 1  # one for "no object"
         identity = {"weights": weights_digest(self.model), "resizing": digest(processor.to_dict())}
         super().__init__(name, classes, 0.7 if self.softmax else 0.5, identity)
 
@@ -74,7 +77,9 @@ class TransformersDetector(Detector):
 
     @torch.no_grad()
     def predict(self, image: Image, threshold: float) -> Predictions:
-        outputs = self.model(**self.inputs(image))
+        inputs = self.inputs(image)
+        with self._kernels():
+            outputs = self.model(**inputs)
         (found,) = self.processor.post_process_object_detection(
             outputs, threshold=threshold, target_sizes=[image.shape[:2]]
         )

@@ -6,6 +6,7 @@ from typing import Any
 import onnx2torch
 import torch
 from onnx import ModelProto
+from onnx2torch.node_converters.concat import OnnxConcat
 from onnx2torch.node_converters.registry import add_converter
 from onnx2torch.utils.common import OperationConverterResult, onnx_mapping_from_node
 from torch import Tensor, fx, nn
@@ -15,6 +16,9 @@ from torch.nn import functional
 def converted(graph: ModelProto) -> fx.GraphModule:
     model: fx.GraphModule = onnx2torch.convert(graph).eval()
     _fuse_silu(model)
+    _join_densely(model)
+    model.graph.eliminate_dead_code()
+    model.recompile()
     return model
 
 
@@ -56,8 +60,31 @@ def _fuse_silu(model: fx.GraphModule) -> None:
                         node.replace_all_uses_with(
                             model.graph.call_function(functional.silu, (value,))
                         )
-    model.graph.eliminate_dead_code()
-    model.recompile()
+
+
+def _join_densely(model: fx.GraphModule) -> None:
+    for node in model.graph.nodes:
+        layer = _layer(model, node)
+        if isinstance(layer, OnnxConcat) and layer.axis == 1:
+            node.op, node.target = "call_function", _joined
+
+
+def _joined(*parts: Tensor) -> Tensor:
+    return _Join.apply(*parts) if parts[0].ndim == 4 else torch.cat(parts, 1)
+
+
+class _Join(torch.autograd.Function):
+    """torch hands each part a slice of the gradient, on which the next step is slow."""
+
+    @staticmethod
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        ctx.sizes = [part.shape[1] for part in parts]
+        return torch.cat(parts, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        parts = gradient.split(ctx.sizes, 1)
+        return tuple(part.contiguous(memory_format=torch.channels_last) for part in parts)
 
 
 def last_convolutions(model: fx.GraphModule) -> set[str]:
