@@ -4,7 +4,7 @@ import torch
 
 import trompe
 from trompe.defences.guard.cleanings import CLEANINGS
-from trompe.defences.guard.grain import grains
+from trompe.defences.guard.mottling import mottling
 
 OWN_DEFENCE = """
 def loudness(scene, image):
@@ -29,18 +29,26 @@ def test_a_cleaning_moves_boxes_as_it_moves_pixels(cleaning):
     )
 
 
-def test_grain_sees_mottled_colour_but_not_sensor_noise_or_grey_texture():
-    rng, box = np.random.default_rng(0), np.array([[0.0, 0, 64, 64]])
-    blotches = rng.choice([-20.0, 20.0], (128, 128, 3)).repeat(2, 0).repeat(2, 1)
+def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture():
+    rng, box = np.random.default_rng(0), np.array([[0.0, 0, 128, 128]])
+    blotches = rng.normal(0, 10, (64, 64, 3)).repeat(4, 0).repeat(4, 1)
     mottled = np.zeros((256, 256, 3))
-    mottled[:64, :64] = blotches[:64, :64]
-    assert grains(mottled, box, np.median)[0] > 10
-    assert grains(mottled, box, np.median)[None] < 0.1
-    assert grains(blotches[..., :1].repeat(3, 2), box, np.median)[0] < 0.1
-    assert grains(rng.normal(0, 8, (256, 256, 3)), box, np.median)[None] < 1.5
-    assert float(grains(torch.tensor(mottled), box, torch.median)[0]) == pytest.approx(
-        grains(mottled, box, np.median)[0], rel=0.1
+    mottled[:128, :128] = blotches[:128, :128]
+    assert mottling(mottled, box, np.quantile)[0] > 8
+    assert mottling(mottled, box, np.quantile)[None] < 0.1
+    assert mottling(blotches[..., :1] * [1, 0.5, -0.2], box, np.quantile)[0] < 0.1
+    assert max(mottling(rng.normal(0, 8, (256, 256, 3)), box, np.quantile).values()) < 0.5
+    assert float(mottling(torch.tensor(mottled), box, torch.quantile)[0]) == pytest.approx(
+        mottling(mottled, box, np.quantile)[0]
     )
+
+
+def test_mottling_of_one_cell_follows_the_eigenvalues_of_its_colours():
+    means = np.random.default_rng(0).normal(100, 9, (4, 4, 3))
+    squares = [means[y : y + 2, x : x + 2].reshape(4, 3) * 4 for y in (0, 2) for x in (0, 2)]
+    eigenvalues = np.linalg.eigvalsh(np.mean([np.cov(square.T) for square in squares], axis=0))
+    found = mottling(means.repeat(4, 0).repeat(4, 1), np.zeros((0, 4)), np.quantile)
+    assert found == {None: pytest.approx((1 / eigenvalues).sum() ** -0.5 / 21, rel=1e-3)}
 
 
 def test_the_calibration_must_fit_the_detector_and_the_images_the_rate(cli, toy_world, tmp_path):

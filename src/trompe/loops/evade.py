@@ -13,8 +13,7 @@ from torchvision.transforms.functional import gaussian_blur
 from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
-from trompe.defences.guard.grain import grains
-from trompe.defences.guard.signals import GRAIN_SIZE
+from trompe.defences.guard.mottling import MEASURED_AT, mottling
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
 from trompe.errors import TrompeError
 from trompe.perturbers.goal import Goal
@@ -24,7 +23,7 @@ from trompe.plan import Plan
 from trompe.verdict import meets
 
 T = TypeVar("T")
-_GRAIN_WEIGHT = 10.0
+_MOTTLING_WEIGHT = 10.0
 
 
 def evading(attacker: Attacker, defence: Defence) -> Attacker:
@@ -60,7 +59,7 @@ def _until_unnoticed(penalty: ExtraLoss, defence: Defence) -> ExtraLoss:
 
 @dataclass(frozen=True)
 class _GuardPenalty:
-    """The plan must hold in every cleaned view and for the second detector, with little grain."""
+    """The plan must hold in every cleaned view and for the second detector, and not mottle."""
 
     guard: Defence
 
@@ -70,18 +69,18 @@ class _GuardPenalty:
         losses = [_distance(surrogate, *_cleaned(cleaning, image, plan)) for cleaning in CLEANINGS]
         if self.guard.second is not None:
             losses.append(_distance(self.guard.second.surrogate(), image, plan))
-        return torch.stack(losses).sum() + _GRAIN_WEIGHT * self._excess_grain(image, plan)
+        return torch.stack(losses).sum() + _MOTTLING_WEIGHT * self._excess_mottling(image, plan)
 
-    def _excess_grain(self, image: Tensor, plan: Plan) -> Tensor:
+    def _excess_mottling(self, image: Tensor, plan: Plan) -> Tensor:
         calibration = self.guard.calibration
         assert calibration is not None
-        allowed = float(
-            np.quantile(calibration.values[:, calibration.signals.index("grain")], 0.85)
-        )
-        scale = min(GRAIN_SIZE / max(image.shape[1:]), 1)
+        clean = calibration.values[:, calibration.signals.index("mottling")]
+        allowed = float(np.quantile(clean, 0.85))
+        scale = min(MEASURED_AT / max(image.shape[1:]), 1)
         small = resized_tensor(image, (round(plan.height * scale), round(plan.width * scale)))
-        found = grains(small.permute(1, 2, 0), plan.boxes * scale, _spread_median)
-        return sum(((grain - allowed).relu() for grain in found.values()), image.new_zeros(()))
+        found = mottling(small.permute(1, 2, 0).double(), plan.boxes * scale, _spread_quantile)
+        excesses = ((value - allowed).relu().float() for value in found.values())
+        return sum(excesses, image.new_zeros(()))
 
 
 def _distance(surrogate: Surrogate, image: Tensor, plan: Plan) -> Tensor:
@@ -103,9 +102,10 @@ def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Pla
     )
 
 
-def _spread_median(values: Tensor) -> Tensor:
-    """The median, with the gradient of the mean: its own would reach one value only."""
-    return values.mean() + (values.median() - values.mean()).detach()
+def _spread_quantile(values: Tensor, share: float) -> Tensor:
+    """A quantile, with the gradient of the values around it: its own would reach only one."""
+    nearby = values.sort().values[: int(2 * share * len(values)) + 1].mean()
+    return nearby + (values.quantile(share) - nearby).detach()
 
 
 def first_unnoticed(eps: int, attempt: Callable[[int], T], rank: Callable[[T], int]) -> T:

@@ -8,7 +8,7 @@ import numpy as np
 from trompe.boxes import Bools, Floats, areas, iou
 from trompe.defences.finding import Signal
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
-from trompe.defences.guard.grain import grains
+from trompe.defences.guard.mottling import MEASURED_AT, mottling
 from trompe.images import Image, shrunk
 from trompe.labels import label_key
 from trompe.plan import MATCH_IOU
@@ -17,7 +17,6 @@ from trompe.scene import Object, Scene
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
 
-GRAIN_SIZE = 1024
 _FAINT = 0.01
 _STEADY_SIZE = 0.1  # of the image's longer side: smaller objects come and go on clean images too
 
@@ -29,7 +28,7 @@ def measure(
     signals = [
         _fading("fading", "fades when the image is cleaned", scene, views),
         _appearing(scene, views),
-        _grain(scene, image),
+        _mottling(scene, image),
     ]
     if second is not None:
         known = np.array([label in second.labels for label in scene.labels], dtype=bool)
@@ -92,9 +91,10 @@ def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
     return Signal("appearing", sum(score for score, _ in news) / len(views), words)
 
 
-def _grain(scene: Scene, image: Image) -> Signal:
-    small = shrunk(image, GRAIN_SIZE)
-    found = grains(small.astype(np.float32), scene.boxes * small.shape[1] / scene.width, np.median)
+def _mottling(scene: Scene, image: Image) -> Signal:
+    small = shrunk(image, MEASURED_AT).astype(np.float64)
+    found = mottling(small, scene.boxes * small.shape[1] / scene.width, np.quantile)
     worst = max(found, key=found.__getitem__, default=None)
     where = "the image" if worst is None else f'"{scene.labels[worst]}"'
-    return Signal("grain", float(found.get(worst, 0)), f"the colours of {where} are mottled", worst)
+    value = float(found.get(worst, 0))
+    return Signal("mottling", value, f"the colours of {where} are mottled", worst)
