@@ -1,14 +1,10 @@
 """Taking gradients, and refusing to go on without one."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from torch.overrides import TorchFunctionMode
 
 from trompe.detectors.frame import Frame
 from trompe.detectors.surrogate import Surrogate, as_tensor
@@ -31,18 +27,11 @@ def gradients(losses: Sequence[Tensor], images: Sequence[Tensor], source: str) -
     return checked
 
 
-class _FixedAttention(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is scaled_dot_product_attention and len(args) > 2:
-            args = (args[0].detach(), args[1].detach(), *args[2:])
-        return function(*args, **kwargs or {})
-
-
-def fixed_attention(surrogate: Surrogate) -> AbstractContextManager[Any]:
-    """No gradient through where a transformer looks: that part is wrong one step later."""
-    return _FixedAttention() if surrogate.network.has_attention else nullcontext()
+def extra_gradient(penalty: Tensor, image: Tensor) -> Tensor:
+    """An extra loss that is satisfied is a plain zero, which does not depend on the image."""
+    if penalty == 0:
+        return torch.zeros_like(image)
+    return gradients([penalty], [image], "the extra loss")[0]
 
 
 def torch_generator(rng: Generator, device: torch.device) -> torch.Generator:

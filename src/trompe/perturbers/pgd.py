@@ -15,7 +15,7 @@ from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
 from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss, gradients, torch_generator
+from trompe.perturbers.gradients import ExtraLoss, extra_gradient, gradients, torch_generator
 from trompe.perturbers.loss import plan_distance
 from trompe.plan import Plan
 
@@ -57,9 +57,9 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
                         )
                 losses = _losses(surrogate, seen, aims, loss, rngs)
                 torch._foreach_add_(total, gradients(losses, pixels, surrogate.detector.name))
-            for index, case in enumerate(zip(pixels, plans, rngs, strict=True)):
-                if extra_loss and (penalty := extra_loss(*case)) != 0:
-                    total[index] += gradients([penalty], [case[0]], "the extra loss")[0]
+            if extra_loss:
+                for slope, image, plan, rng in zip(total, pixels, plans, rngs, strict=True):
+                    slope += extra_gradient(extra_loss(image, plan, rng), image)
             if mim:
                 total = [gradient.div_(gradient.abs().mean() + 1e-30) for gradient in total]
                 total = momenta = list(torch._foreach_add(momenta, total)) if momenta else total

@@ -21,6 +21,7 @@ _TURN = math.radians(12)
 _STRETCH = 0.2
 _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a rule, and at most
 _VISIBLE_SHARE = 0.6
+_CLOSE_UP_ZOOM = 1.3
 _GREY = 114
 
 
@@ -31,15 +32,25 @@ class Mosaic(NamedTuple):
 
 
 def mosaic(
-    image: Tensor, boxes: Floats, attention: Floats, canvas: tuple[int, int], rng: Generator
+    image: Tensor,
+    boxes: Floats,
+    attention: Floats,
+    canvas: tuple[int, int],
+    rng: Generator,
+    close_up: bool = False,
 ) -> Mosaic:
-    """Each view looks at one of `boxes`, drawn by `attention`."""
+    """Each view looks at one of `boxes`, drawn by `attention`. In a `close_up` a part of each box
+    stands for it, as a large object does not fit the canvas at the size that some victims see.
+    """
+    if close_up:
+        boxes = _random_parts(boxes, rng)
+    zoom = _CLOSE_UP_ZOOM if close_up else 1
     height, width = image.shape[1:]
     extents = np.maximum(boxes[:, 2:] - boxes[:, :2], 4).max(axis=1)
 
     def draw() -> tuple[int, float]:
         seen_size = math.exp(rng.uniform(*np.log(_SEEN_SIZES)))
-        return rng.choice(len(boxes), p=attention), seen_size / max(height, width)
+        return rng.choice(len(boxes), p=attention), zoom * seen_size / max(height, width)
 
     focus, scale = draw()
     count = int(np.clip(min(canvas) * _OVERFLOW[0] / (extents[focus] * scale), 1, _MOST_TILES))
@@ -66,6 +77,12 @@ def mosaic(
     return Mosaic(
         functional.pad(joined, spare)[None], as_array(np.concatenate(shown)), np.concatenate(owners)
     )
+
+
+def _random_parts(boxes: Floats, rng: Generator) -> Floats:
+    sizes, share = boxes[:, 2:] - boxes[:, :2], rng.uniform(0.5, 0.8, 2)
+    corners = boxes[:, :2] + rng.random(2) * (1 - share) * sizes
+    return np.c_[corners, corners + share * sizes]
 
 
 def _random_transform(

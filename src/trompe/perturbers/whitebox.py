@@ -15,8 +15,9 @@ from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.ball import Ball
 from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss, fixed_attention, gradients
+from trompe.perturbers.gradients import ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, plan_distance
+from trompe.perturbers.softening import softened
 from trompe.plan import Plan
 
 _MOMENTUM = 0.65
@@ -61,7 +62,7 @@ def whitebox(
 
 
 def _losses(surrogate: Surrogate, position: int, searches: Sequence["_Search"]) -> list[Tensor]:
-    with fixed_attention(surrogate):
+    with softened(surrogate, None):
         found = surrogate.candidates([search.pixels for search in searches])
     return [search.measure(position, one) for search, one in zip(searches, found, strict=True)]
 
@@ -102,9 +103,10 @@ class _Search:
         self.distances: list[Distance] = []
         self.velocity *= _MOMENTUM
         self.penalty = 0.0
-        if extra_loss and (penalty := extra_loss(self.pixels, self.plan, self.rng)) != 0:
+        if extra_loss:
+            penalty = extra_loss(self.pixels, self.plan, self.rng)
             self.penalty = float(penalty.detach())
-            self.add(gradients([penalty], [self.pixels], "the extra loss")[0], penalty)
+            self.add(extra_gradient(penalty, self.pixels), penalty)
 
     def measure(self, position: int, candidates: Candidates) -> Tensor:
         self.distances.append(plan_distance(candidates, self.goals[position], self.victim_weight))
