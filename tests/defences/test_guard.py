@@ -4,6 +4,7 @@ import torch
 
 import trompe
 from trompe.defences.guard.cleanings import CLEANINGS
+from trompe.defences.guard.flattening import flattened
 from trompe.defences.guard.mottling import mottling
 
 OWN_DEFENCE = """
@@ -27,6 +28,13 @@ def test_a_cleaning_moves_boxes_as_it_moves_pixels(cleaning):
     assert moved == pytest.approx(
         [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1
     )
+
+
+def test_flattening_wipes_a_faint_drawing_and_keeps_a_strong_edge():
+    edge = torch.zeros(3, 40, 64).index_fill(2, torch.arange(32, 64), 180) + 30
+    stripes = 15 * torch.sin(torch.arange(40) * torch.pi / 4)[:, None]
+    assert (flattened(edge + stripes) - edge)[:, 8:-8].abs().max() < 2
+    assert flattened(edge[:, :1, :3]).equal(edge[:, :1, :3])
 
 
 def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture():

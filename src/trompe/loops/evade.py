@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torchvision.transforms.functional import gaussian_blur
 
 from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
+from trompe.defences.guard.flattening import flattened
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
 from trompe.errors import TrompeError
@@ -93,9 +93,8 @@ def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Pla
     exact = as_tensor(cleaning(as_image(image)), image.device)
     height, width = exact.shape[1:]
     smooth = resized_tensor(image.flip(2) if cleaning.mirror else image, (height, width))
-    if cleaning.blur:
-        radius = cleaning.radius(max(height, width))
-        smooth = gaussian_blur(smooth, [2 * round(2 * radius) + 1] * 2, [radius] * 2)
+    if cleaning.flatten:
+        smooth = flattened(smooth.contiguous())
     boxes = cleaning.moved(plan.boxes, (plan.width, plan.height), (width, height))
     return smooth + (exact - smooth).detach(), replace(
         plan.with_boxes(boxes), width=width, height=height

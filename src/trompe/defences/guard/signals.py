@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trompe.detectors.base import Detector
 
 _FAINT = 0.01
+_FLATTENED_WEIGHT = 3  # of the view that uncovers an object under a strong attack
 _STEADY_SIZE = 0.1  # of the image's longer side: smaller objects come and go on clean images too
 
 
@@ -64,6 +65,11 @@ def _scores(scene: Scene) -> Floats:
     return np.array([found.score for found in scene.objects], dtype=np.float64)
 
 
+def _steadiness(scene: Scene, trust: Floats | float) -> Floats:
+    sizes = np.sqrt(areas(scene.boxes)) / max(scene.width, scene.height)
+    return np.minimum(sizes * trust / _STEADY_SIZE, 1)
+
+
 def _fading(
     name: str, words: str, scene: Scene, views: Sequence[Scene], trust: Floats | float = 1.0
 ) -> Signal:
@@ -74,21 +80,23 @@ def _fading(
         (_agreeing(scene, view) * _scores(view)).max(axis=1, initial=_FAINT) for view in views
     ]
     fall = np.log(_scores(scene).clip(_FAINT)) - np.log(support).mean(axis=0)
-    sizes = np.sqrt(areas(scene.boxes)) / max(scene.width, scene.height)
-    weighted = fall * np.minimum(sizes * trust / _STEADY_SIZE, 1)
+    weighted = fall * _steadiness(scene, trust)
     worst = int(weighted.argmax())
     return Signal(name, float(weighted[worst]), f'"{scene.labels[worst]}" {words}', worst)
 
 
 def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
     """The score of the best object that only the cleaned image shows, on average over the views."""
-    news = [
-        (float(scores.max()), view.labels[scores.argmax()])
-        for view in views
-        if len(scores := _scores(view) * ~_agreeing(scene, view).any(axis=0))
-    ]
-    words = f'"{max(news)[1]}" appears when the image is cleaned' if news else "nothing appears"
-    return Signal("appearing", sum(score for score, _ in news) / len(views), words)
+    news = [_best_new_object(scene, view) for view in views]
+    weights = [_FLATTENED_WEIGHT if cleaning.flatten else 1 for cleaning in CLEANINGS]
+    value = float(np.average([score for score, _ in news], weights=weights))
+    words = f'"{max(news)[1]}" appears when the image is cleaned' if value else "nothing appears"
+    return Signal("appearing", value, words)
+
+
+def _best_new_object(scene: Scene, view: Scene) -> tuple[float, str]:
+    scores = _scores(view) * _steadiness(view, 2 / 3) * ~_agreeing(scene, view).any(axis=0)
+    return max(zip(scores.tolist(), view.labels, strict=True), default=(0.0, ""))
 
 
 def _mottling(scene: Scene, image: Image) -> Signal:
