@@ -9,56 +9,16 @@ import time
 
 import numpy as np
 import torch
-from art.attacks.evasion import ProjectedGradientDescent
-from art.estimators.object_detection import PyTorchObjectDetector
+from art_peer import MODEL, DetrForArt, art_steps
 
 import trompe
 from trompe.detectors.hardware import has_bfloat16
-from trompe.hub import load_pretrained
 from trompe.images import resized
 from trompe.perturbers.pgd import pgd
 from trompe.sample import coffee
 
-MODEL = "facebook/detr-resnet-50"
 HEIGHT, WIDTH = 800, 1200  # what DETR's own processor makes of the photograph
 STEPS = 2
-
-
-class DetrForArt(torch.nn.Module):
-    """ART asks for torchvision's interface: a dictionary of losses in training mode."""
-
-    def __init__(self):
-        from transformers import AutoModelForObjectDetection
-
-        super().__init__()
-        self.detr = load_pretrained(AutoModelForObjectDetection, MODEL)
-
-    def forward(self, images, targets):
-        labels = []
-        for target in targets:
-            boxes = target["boxes"] / images.new_tensor([WIDTH, HEIGHT] * 2)
-            centres = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
-            labels.append({"class_labels": target["labels"], "boxes": centres})
-        return {"loss": self.detr.eval()(pixel_values=images, labels=labels).loss}
-
-
-def art_steps(image, plan, classes):
-    estimator = PyTorchObjectDetector(
-        DetrForArt(),
-        input_shape=(3, HEIGHT, WIDTH),
-        clip_values=(0, 1),
-        channels_first=True,
-        preprocessing=(np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])),
-        attack_losses=("loss",),
-    )
-    attack = ProjectedGradientDescent(
-        estimator, eps=10 / 255, eps_step=2 / 255, max_iter=STEPS, targeted=True, verbose=False
-    )
-    pixels = (image.transpose(2, 0, 1)[None] / 255).astype(np.float32)
-    truth = [
-        {"boxes": plan.boxes.astype(np.float32), "labels": np.array(classes.positions(plan.labels))}
-    ]
-    return lambda: attack.generate(pixels, truth)
 
 
 def our_steps(image, plan, precision):
@@ -74,7 +34,7 @@ def main():
     image, detector = resized(coffee(), WIDTH, HEIGHT), trompe.load_detector(f"hf:{MODEL}")
     plan = trompe.plan_scene(detector(image), trompe.Request("zebra", "cup"))
     runs = {
-        "ART": art_steps(image, plan, detector.classes),
+        "ART": art_steps(DetrForArt(), image, plan, detector.classes, STEPS),
         "float32": our_steps(image, plan, "float32"),
     }
     if has_bfloat16(detector.hardware.device):

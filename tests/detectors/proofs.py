@@ -17,6 +17,7 @@ from trompe.detectors.surrogate import Surrogate, as_tensor
 from trompe.doctor import disagreement
 from trompe.images import resized
 from trompe.perturbers.pgd import pgd
+from trompe.perturbers.transfer import Recipe, following
 from trompe.plan import PlannedObject
 from trompe.sample import coffee
 
@@ -169,6 +170,10 @@ def assert_attack_moves_target(detector, image=PHOTO):
     # Signed steps overshoot on untrained weights, so any of a few short attacks will do.
     images = (attacked(strict, plan, image, steps=steps, step_size=1) for steps in (1, 3, 6))
     assert any(target_log_odds(detector, plan, one) > enough for one in images)
+    # Softened slopes must suit the family's own activations, in place or not.
+    by_gradient_alone, rngs = following(Recipe(calming=0)), [np.random.default_rng(0)]
+    (moved,) = by_gradient_alone([image], [plan], [detector.surrogate()], 10, rngs, steps=1)
+    assert (moved.image != image).any()
 
 
 def assert_native_loss_falls(detector, image=PHOTO):

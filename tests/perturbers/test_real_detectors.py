@@ -25,26 +25,9 @@ def test_whitebox_carries_out_a_plan_on_two_families_at_once(detectors, photogra
     assert [(verdict.fooled, verdict.strays) for verdict in result.verdicts] == [(True, 0)] * 2
 
 
-def test_transfer_moves_a_detector_that_gave_no_gradient(detectors, photograph):
-    def best_zebra(image):
-        return max(
-            (
-                o.score
-                for o in detectors["yolov5"].detect(image, 0.001).objects
-                if o.label == "zebra"
-            ),
-            default=0.001,
-        )
-
-    request = trompe.Request("zebra", "largest")
-    result = trompe.attack(
-        photograph,
-        request,
-        detectors["yolox"],
-        detectors["yolov5"],
-        planner="single",
-        eps=30,
-        effort=0.3,
-    )
-    assert result.settings["perturber"]["name"] == "transfer"
-    assert best_zebra(result.image) > 30 * best_zebra(photograph)
+def test_transfer_fools_a_detector_that_gave_no_gradient(detectors, data):
+    photograph = sorted((data / "coco/val2017").iterdir())[22]
+    surrogates = [detectors["yolox"], detectors["nanodet"]]
+    request = trompe.Request("elephant", "largest")
+    result = trompe.attack(photograph, request, surrogates, detectors["yolov5"], eps=30, effort=0.3)
+    assert (result.settings["perturber"]["name"], result.verdicts[0].hit) == ("transfer", True)

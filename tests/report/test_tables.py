@@ -41,6 +41,17 @@ def test_every_case_has_one_outcome_and_only_fair_tries_are_in_the_rate():
     assert str(rates.fooling_rates(rows).rows[0][-1]) == "33% (6–79, n=3)"
 
 
+def test_an_attack_is_unnoticed_only_if_it_fools_and_no_defence_flags_it():
+    def guarded(case, alarm, **changes):
+        plain = row(case, **changes)
+        return plain | {"defences": plain["defences"] | {"guard": {"flagged": alarm}}}
+
+    rows = [guarded(1, False), guarded(2, True), guarded(3, False, hit=False)]
+    rate = rates.unnoticed([*rows, guarded(4, False, already_met=True)]).rows[0][-1]
+    assert (rate.successes, rate.n) == (1, 3)
+    assert rates.unnoticed([row(1)]).rows == []
+
+
 def test_methods_are_compared_on_the_cases_that_both_have():
     rows = [row(case, "a", hit=case < 5) for case in range(30)]
     rows += [row(case, "b", hit=case < 15) for case in range(20)]

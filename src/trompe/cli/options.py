@@ -58,7 +58,7 @@ Planner = Annotated[
     str | None,
     Option(
         metavar="P",
-        help="zqa (default), joint, zqa-pspm, glow, few-query, single, agnostic, same, python:...",
+        help="joint (default), zqa, zqa-pspm, glow, few-query, single, agnostic, same, python:...",
     ),
 ]
 Literal = Annotated[bool, Option("--literal", help="The planner exactly as its paper prints it.")]

@@ -43,9 +43,7 @@ def plan(
     reader = SceneReader(detector, device, annotations, threshold)
     plans = []
     with working():
-        by_place = request.kind in ("R2", "R3") or (planner or "").lower().startswith(
-            ("glow", "joint")
-        )
+        by_place = request.kind in ("R2", "R3") or (planner or "").lower().startswith("glow")
         scenes = reader.read(source, needs_size=by_place)
         if reader.detector:
             known = known.fitted_to(reader.detector.labels)

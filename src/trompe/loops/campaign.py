@@ -17,7 +17,6 @@ from trompe.plan import Plan
 from trompe.planners import start_plan
 from trompe.request import Request
 from trompe.result import Result
-from trompe.scene import Scene
 from trompe.verdict import Verdict, Victim
 
 WHITEBOX_NOTE = (
@@ -74,8 +73,14 @@ class Campaign:
             spent.append((made.steps, made.seconds))
             return made
 
+        clean = {attacker.detectors[0].fingerprint: job.case.scene}
+
         def verdicts(victims: Sequence[Victim], made: Attempt) -> list[Verdict]:
-            return [v.verdict(made.plan, self._clean_scene(v, job), made.image) for v in victims]
+            for detector in (v.detector for v in victims if v.detector.fingerprint not in clean):
+                clean[detector.fingerprint] = detector.detect(job.image)
+            return [
+                v.verdict(made.plan, clean[v.detector.fingerprint], made.image) for v in victims
+            ]
 
         own = [Victim(detector, attacker.context) for detector in attacker.detectors]
         outcome = self.method.run(
@@ -116,9 +121,3 @@ class Campaign:
             tuple(notes),
             job.source,
         )
-
-    def _clean_scene(self, victim: Victim, job: Job) -> Scene:
-        first = self.method.attacker.detectors[0]
-        if victim.detector.fingerprint == first.fingerprint:
-            return job.case.scene
-        return victim.detector.detect(job.image)

@@ -33,7 +33,7 @@ PLANNERS = {
     "glow": "trompe.planners.glow:plan_glow",
     "joint": "trompe.planners.joint:plan_joint",
 }
-DEFAULT_PLANNER = "zqa"
+DEFAULT_PLANNER = "joint"
 
 
 def load_planner(

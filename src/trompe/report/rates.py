@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any
 
 from trompe.report.table import Table
-from trompe.stats import paired_difference
+from trompe.stats import Rate, paired_difference
 from trompe.studies.rows import counts, fooled, grouped
 from trompe.studies.store import Row
 from trompe.verdict import outcome_of
@@ -45,6 +45,20 @@ def cell_keys(rows: Sequence[Row]) -> list[str]:
 def fooling_rates(rows: Sequence[Row]) -> Table:
     note = f"The victim reports what was asked, and passes the clique check. {_INTERVALS}"
     return by_victim("Fooled", rows, cell_keys(rows), fooled, note)
+
+
+def unnoticed(rows: Sequence[Row]) -> Table:
+    """Empty unless the study has a defence beyond the clique check."""
+
+    def cell(group: list[Row]) -> Rate:
+        return Rate.of(
+            row["fooled"] and not any(found["flagged"] for found in row["defences"].values())
+            for row in filter(counts, group)
+        )
+
+    defended = any(len(row.get("defences", ())) > 1 for row in rows)
+    title = "Fooled, and flagged by no defence"
+    return by_victim(title, rows if defended else [], cell_keys(rows), cell, _INTERVALS)
 
 
 def plans_followed(rows: Sequence[Row]) -> Table:

@@ -43,10 +43,14 @@ def write_study_report(results: Results) -> Path:
     write_study_files(results)
     folder, results = results.store.folder, shortened(results)
     rows = results.rows
-    main = [rates.fooling_rates(rows), rates.plans_followed(rows)]
+    main = {
+        "fooled": rates.fooling_rates(rows),
+        "unnoticed": rates.unnoticed(rows),
+        "followed": rates.plans_followed(rows),
+    }
     guards = [defences.catches(results, equal=False), defences.catches(results, equal=True)]
     paired, accuracy = rates.differences(rows), _accuracy(results)
-    exported = [table for table in (*main, paired, *guards, accuracy) if table.rows]
+    exported = [table for table in (*main.values(), paired, *guards, accuracy) if table.rows]
     write_atomically(folder / "tables.md", "\n".join(table.markdown() for table in exported))
     write_atomically(folder / "tables.tex", "\n".join(table.latex() for table in exported))
     cards = gallery.cards(results, gallery.sample(rows))
@@ -61,7 +65,7 @@ def write_study_report(results: Results) -> Path:
         cases=len(results.cases),
         requests=[request for (request,) in grouped(results.cases.values(), "group")],
         surrogates=list(short_names([s["name"] for s in results.manifest["surrogates"]]).values()),
-        main=main,
+        **main,
         curves=_budget_curves(rows),
         paired=paired,
         outcomes=[rates.outcomes(rows), rates.problems(rows)],

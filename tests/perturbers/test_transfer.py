@@ -2,11 +2,12 @@ import numpy as np
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import smooth_l1_loss
 
 import toy
 import trompe
 from trompe.boxes import iou
-from trompe.perturbers.transfer import transfer
+from trompe.perturbers.transfer import _texture_slope, transfer
 from trompe.perturbers.views import mosaic
 
 
@@ -50,3 +51,10 @@ def test_a_large_photograph_changes_only_around_what_the_plan_changes(toy_world)
     rows, columns = (result.image != image).any(axis=2).nonzero()
     assert iou([columns.min(), rows.min(), columns.max(), rows.max()], boxes[0])[0, 0] > 0.07
     assert np.abs(result.image.astype(int) - image).max() == 9
+
+
+def test_the_pull_against_texture_is_the_gradient_of_a_total_variation():
+    pixels = 40 * torch.rand(3, 6, 7, generator=torch.Generator().manual_seed(0))
+    edges = (pixels.requires_grad_().diff(dim=axis) for axis in (1, 2))
+    variation = sum(smooth_l1_loss(edge, 0 * edge, reduction="sum", beta=5) for edge in edges)
+    torch.testing.assert_close(_texture_slope(pixels), torch.autograd.grad(variation, pixels)[0])

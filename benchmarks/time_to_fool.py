@@ -1,0 +1,75 @@
+"""Seconds for each fooled image on DETR at ε = 10, beside ZQA's 50 steps of ART's PGD.
+
+python benchmarks/time_to_fool.py val2017 [--cases 10]
+
+Ours is the default attack, with the time of failed cases counted too. ART is counted as always
+succeeding; its steps all cost the same, so it takes two on each image and is charged for 50.
+"""
+
+import argparse
+import time
+from itertools import islice
+
+import numpy as np
+import torch
+from art_peer import MODEL, DetrForArt, art_steps
+
+import trompe
+from trompe.detectors.hardware import has_bfloat16
+from trompe.images import list_images, resized
+
+ZQA_STEPS, TIMED_STEPS = 50, 2
+REQUEST = trompe.Request("random", "random")
+
+
+def art_seconds(model, image, plan, detector):
+    frame = detector.surrogate().network.frame(*image.shape[:2])
+    aim = plan.with_boxes(frame.to_canvas(plan.boxes))
+    run = art_steps(model, resized(image, *frame.size[::-1]), aim, detector.classes, TIMED_STEPS)
+    start = time.perf_counter()
+    run()
+    return (time.perf_counter() - start) * ZQA_STEPS / TIMED_STEPS
+
+
+def gain(peer, seconds, fooled):
+    return peer.mean(-1) / (seconds.sum(-1) / fooled.sum(-1).clip(1e-9))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photographs", help="the odd positions are used")
+    parser.add_argument("--cases", type=int, default=10)
+    options = parser.parse_args()
+
+    precisions = ["float32", "bfloat16"][: 1 + has_bfloat16(torch.device("cpu"))]
+    detectors = {
+        p: trompe.load_detector(f"hf:{MODEL}", device="cpu", precision=p) for p in precisions
+    }
+    first, model = detectors["float32"], DetrForArt()
+    images = map(trompe.load_image, list_images([options.photographs])[1::2])
+    eligible = (image for image in images if 2 <= len(first(image).objects) <= 6)
+    peer, own = [], {precision: [] for precision in precisions}
+    for image in islice(eligible, options.cases):
+        for precision, detector in detectors.items():
+            result = trompe.attack(image, REQUEST, detector, eps=10)
+            own[precision].append((result.seconds, result.fooled, result.steps))
+        if not peer:
+            art_seconds(model, image, result.plan, first)  # to warm up
+        peer.append(art_seconds(model, image, result.plan, first))
+        print(f"ART {peer[-1]:.0f} s", *(f"{p} {own[p][-1]}" for p in precisions), flush=True)
+
+    peer = np.array(peer)
+    draws = np.random.default_rng(0).integers(len(peer), size=(10_000, len(peer)))
+    print(f"{torch.get_num_threads()} threads; ART: {peer.mean():.0f} s an image")
+    for precision, rows in own.items():
+        seconds, fooled, steps = np.array(rows).T
+        low, high = np.quantile(gain(peer[draws], seconds[draws], fooled[draws]), [0.025, 0.975])
+        print(
+            f"{precision}: fooled {fooled.sum():.0f} of {len(peer)} in a mean {steps.mean():.1f} "
+            f"steps, {seconds.sum() / fooled.sum():.1f} s each, "
+            f"{gain(peer, seconds, fooled):.1f}× fewer ({low:.1f} to {high:.1f})"
+        )
+
+
+if __name__ == "__main__":
+    main()
