@@ -1,4 +1,4 @@
-"""Faster CPU kernels for a model's ordinary inference. Its layers and precision stay as they are."""
+"""Faster CPU kernels for ordinary inference. A model keeps its layers and its precision."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
