@@ -6,6 +6,8 @@ import trompe
 from trompe.defences.guard.cleanings import CLEANINGS
 from trompe.defences.guard.flattening import flattened
 from trompe.defences.guard.mottling import mottling
+from trompe.defences.guard.signals import measure
+from trompe.scene import Object, Scene
 
 OWN_DEFENCE = """
 def loudness(scene, image):
@@ -28,6 +30,34 @@ def test_a_cleaning_moves_boxes_as_it_moves_pixels(cleaning):
     assert moved == pytest.approx(
         [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1
     )
+
+
+class Forgetful:
+    """Sees a centred ball, a twenty-fifth of the image wide, in all of the views but one."""
+
+    threshold = 0.3
+
+    def __init__(self, blind_view):
+        self.sees = iter(cleaning != blind_view for cleaning in CLEANINGS)
+
+    @staticmethod
+    def ball(side):
+        return Scene(side, side, (Object("ball", np.array([12, 12, 13, 13]) * side / 25, 0.5),))
+
+    def detect(self, image, threshold):
+        return self.ball(len(image)) if next(self.sees) else Scene(len(image), len(image), ())
+
+
+def test_a_small_object_may_fade_when_detail_is_lost_but_not_in_a_mirror():
+    image = np.zeros((500, 500, 3), np.uint8)
+    mirrored, flat, shrunk, never = (
+        measure(Forgetful.ball(500), image, Forgetful(blind), None)[0].value
+        for blind in (*CLEANINGS, None)
+    )
+    whole_fall = np.log(0.5 / 0.01)
+    assert never == 0
+    assert mirrored == pytest.approx(whole_fall / 2)
+    assert flat == shrunk == pytest.approx(whole_fall / 10)
 
 
 def test_flattening_wipes_a_faint_drawing_and_keeps_a_strong_edge():

@@ -129,10 +129,10 @@ class Defence:
                 return None
             return {"name": one.name, "fingerprint": digest(one.fingerprint, one.labels)}
 
-        uses_context = self.context is not None and self.function.accepts("context")
+        context = self.context if self.function.accepts("context") else None
         return {
             "defence": self.function.describe(),
-            "context": self.context.digest if self.context and uses_context else None,
+            "context": context.digest if context else None,
             "detector": detector(self.detector),
             "second": detector(self.second),
         }

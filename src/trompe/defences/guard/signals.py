@@ -20,23 +20,18 @@ if TYPE_CHECKING:
 _FAINT = 0.01
 _FLATTENED_WEIGHT = 3  # of the view that uncovers an object under a strong attack
 _STEADY_SIZE = 0.1  # of the image's longer side: smaller objects come and go on clean images too
+_MIRRORED_WEIGHT, _MIRRORED_TRUST = 2, 3  # a mirror loses no detail, so even small objects survive
 
 
 def measure(
     scene: Scene, image: Image, detector: "Detector", second: "Detector | None"
 ) -> list[Signal]:
     views = [_view(detector, cleaning, image) for cleaning in CLEANINGS]
-    signals = [
-        _fading("fading", "fades when the image is cleaned", scene, views),
-        _appearing(scene, views),
-        _mottling(scene, image),
-    ]
+    signals = [_fading(scene, views), _appearing(scene, views), _mottling(scene, image)]
     if second is not None:
         known = np.array([label in second.labels for label in scene.labels], dtype=bool)
-        view = second.detect(image, _FAINT)
-        signals.append(
-            _fading("second", "is not seen by the second detector", scene, [view], known / 2)
-        )
+        falls = _falls(scene, second.detect(image, _FAINT), known / 2)
+        signals.append(_worst("second", "is not seen by the second detector", scene, falls))
     return signals
 
 
@@ -70,19 +65,29 @@ def _steadiness(scene: Scene, trust: Floats | float) -> Floats:
     return np.minimum(sizes * trust / _STEADY_SIZE, 1)
 
 
-def _fading(
-    name: str, words: str, scene: Scene, views: Sequence[Scene], trust: Floats | float = 1.0
-) -> Signal:
-    """The most that one object's score falls, as a logarithm, on average over the views."""
+def _falls(scene: Scene, view: Scene, trust: Floats | float) -> Floats:
+    """How far each object's score falls in the view, as a logarithm."""
+    support = (_agreeing(scene, view) * _scores(view)).max(axis=1, initial=_FAINT)
+    falls: Floats = np.log(_scores(scene).clip(_FAINT) / support)
+    return falls * _steadiness(scene, trust)
+
+
+def _worst(name: str, words: str, scene: Scene, falls: Floats) -> Signal:
     if not scene.objects:
         return Signal(name, 0.0, "there is no object")
-    support = [
-        (_agreeing(scene, view) * _scores(view)).max(axis=1, initial=_FAINT) for view in views
+    worst = int(falls.argmax())
+    return Signal(name, float(falls[worst]), f'"{scene.labels[worst]}" {words}', worst)
+
+
+def _fading(scene: Scene, views: Sequence[Scene]) -> Signal:
+    """The most that one object's score falls, on average over the views."""
+    falls = [
+        _falls(scene, view, _MIRRORED_TRUST if cleaning.mirror else 1)
+        for cleaning, view in zip(CLEANINGS, views, strict=True)
     ]
-    fall = np.log(_scores(scene).clip(_FAINT)) - np.log(support).mean(axis=0)
-    weighted = fall * _steadiness(scene, trust)
-    worst = int(weighted.argmax())
-    return Signal(name, float(weighted[worst]), f'"{scene.labels[worst]}" {words}', worst)
+    weights = [_MIRRORED_WEIGHT if cleaning.mirror else 1 for cleaning in CLEANINGS]
+    mean = np.average(falls, axis=0, weights=weights)
+    return _worst("fading", "fades when the image is cleaned", scene, mean)
 
 
 def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
