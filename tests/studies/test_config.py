@@ -60,6 +60,7 @@ def test_the_sample_is_ready_to_run_as_printed(lab, cli, monkeypatch):
         ({"methods": [ZQA | {"planner": "zqq"}]}, 'did you mean "zqa"?'),
         ({"methods": [ZQA | {"steps": -1}]}, "option steps"),
         ({"methods": [ZQA, ZQA]}, "give each a name"),
+        ({"methods": [ZQA | {"eps": [2, 4]}, ZQA | {"eps": 4}]}, "give each a name"),
         ({"methods": [ZQA | {"planner": "few-query", "eps": "min"}]}, "one at a time"),
         ({"methods": [ZQA | {"evade": "guard"}]}, "one of its defences: clique"),
         ({"requests": [RANDOM | {"target": "zebar"}]}, 'did you mean "zebra"?'),

@@ -30,13 +30,14 @@ def identity_of(component: Component) -> Any:
 def method_names(study: Study) -> list[str]:
     """`planner+perturber`, with the options where two would otherwise be alike.
 
-    Tables that the user names alike are one method, as long as their budgets differ.
+    Tables that are named alike are one method, as long as their budgets differ.
     """
     tables = study.methods
     short = [t.name or f"{t.planner or DEFAULT_PLANNER}+{t.perturber}" for t in tables]
     names = []
     for name, table in zip(short, tables, strict=True):
-        options = table.model_dump(exclude={"name", "planner", "perturber"}, exclude_defaults=True)
+        unnamed = {"name", "planner", "perturber", "eps"}
+        options = table.model_dump(exclude=unnamed, exclude_defaults=True)
         names.append(name if short.count(name) == 1 or table.name else str(Spec(name, options)))
     cells = Counter(
         (name, eps) for name, t in zip(names, tables, strict=True) for eps in t.eps or study.eps
