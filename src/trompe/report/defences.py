@@ -31,13 +31,11 @@ def _scores(rows: Sequence[Row], defence: str) -> list[float]:
 
 def catches(results: Results, equal: bool) -> Table:
     names = list(dict.fromkeys(name for row in results.clean for name in row["defences"]))
-    lines = []
+    study_order, lines = list(grouped(results.rows, "method", "eps")), []
     for victim, clean, hits in _populations(results):
         cuts = {name: _threshold(_scores(clean, name)) for name in clean[0]["defences"]}
-        groups = {
-            f"{method}, ε = {eps}": own
-            for (method, eps), own in grouped(hits, "method", "eps").items()
-        }
+        cells = grouped(hits, "method", "eps")
+        groups = {"{}, ε = {}".format(*key): cells[key] for key in study_order if key in cells}
         for title, rows in {"clean images": clean, **groups}.items():
             rates = {
                 name: Rate.of(
