@@ -43,7 +43,8 @@ def attacked_images(folders, detector):
                 row["fooled"] if perturber == "transfer" else row["hit"] and not row["already_met"]
             )
             if succeeded and row["victim"].partition(":")[0] == detector.name.partition(":")[0]:
-                kind = perturber if perturber == "transfer" else "pgd and whitebox"
+                steps = f"{row['steps']} steps of transfer"
+                kind = steps if perturber == "transfer" else "pgd and whitebox"
                 groups[f"{kind}, ε = {row['eps']}"].add(folder / row["attacked"])
     return groups
 

@@ -72,7 +72,7 @@ def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture(
     blotches = rng.normal(0, 10, (64, 64, 3)).repeat(4, 0).repeat(4, 1)
     mottled = np.zeros((256, 256, 3))
     mottled[:128, :128] = blotches[:128, :128]
-    assert mottling(mottled, box, np.quantile)[0] > 8
+    assert mottling(mottled, box, np.quantile)[0] > 3
     assert mottling(mottled, box, np.quantile)[None] < 0.1
     assert mottling(blotches[..., :1] * [1, 0.5, -0.2], box, np.quantile)[0] < 0.1
     assert max(mottling(rng.normal(0, 8, (256, 256, 3)), box, np.quantile).values()) < 0.5
@@ -84,9 +84,12 @@ def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture(
 def test_mottling_of_one_cell_follows_the_eigenvalues_of_its_colours():
     means = np.random.default_rng(0).normal(100, 9, (4, 4, 3))
     squares = [means[y : y + 2, x : x + 2].reshape(4, 3) * 4 for y in (0, 2) for x in (0, 2)]
-    eigenvalues = np.linalg.eigvalsh(np.mean([np.cov(square.T) for square in squares], axis=0))
+    covariance = np.mean([np.cov(square.T) for square in squares], axis=0)
+    across_grey = np.array([[1, -1, 0], [1, 1, -2]]) / np.sqrt([[2], [6]])
+    hue = np.diag(across_grey @ covariance @ across_grey.T).mean()
+    least = 1 / (1 / np.linalg.eigvalsh(covariance)).sum() / np.sqrt(1 + hue / 10)
     found = mottling(means.repeat(4, 0).repeat(4, 1), np.zeros((0, 4)), np.quantile)
-    assert found == {None: pytest.approx((1 / eigenvalues).sum() ** -0.5 / 21, rel=1e-3)}
+    assert found == {None: pytest.approx(least**0.5 / 21, rel=1e-3)}
 
 
 def test_the_calibration_must_fit_the_detector_and_the_images_the_rate(cli, toy_world, tmp_path):

@@ -14,15 +14,16 @@ from trompe.boxes import Floats
 
 MEASURED_AT = 640  # the longer side, at most
 _CELL = 16  # pixels
-_CALMEST = 0.1  # the quantile of a region's cells that speaks for it
+_CALMEST = 0.2  # the quantile of a region's cells that speaks for it
 _FEW_CELLS = 20  # a region of this many counts for half
 _NOISE_WEIGHT = 1.3  # over 1, as both figures are estimates
+_COLOURFUL = 10.0  # a variance of hue past which a cell is allowed more
 
 Quantile = Callable[[Any, float], Any]
 
 
 def mottling(pixels: Any, boxes: Floats, quantile: Quantile) -> dict[int | None, Any]:
-    """In grey levels: for the whole of a float64 image [H,W,3], and each box that holds a cell."""
+    """For the whole of a float64 image [H,W,3], and each box that holds a cell."""
     rows, columns = pixels.shape[0] // _CELL, pixels.shape[1] // _CELL
     if not rows or not columns:
         return {}
@@ -45,6 +46,8 @@ def mottling(pixels: Any, boxes: Floats, quantile: Quantile) -> dict[int | None,
 def _least_variance(blocks: Any) -> Any:
     """[rows,4,columns,4,3] → [rows,columns]: of the colours within 2×2 squares, in the direction
     where it is least. Strictly it is 1 / Σ 1/λ over the covariance's eigenvalues, which is smooth.
+
+    Flowers and fruit vary in every direction too, so it counts for less in a colourful cell.
     """
     squares = blocks.reshape(len(blocks), 2, 2, -1, 2, 2, 3)
     detail = squares - squares.mean((2, 5), keepdims=True)
@@ -56,4 +59,6 @@ def _least_variance(blocks: Any) -> Any:
     rr, gg, bb = (covariance(channel, channel) for channel in range(3))
     rg, rb, gb = covariance(0, 1), covariance(0, 2), covariance(1, 2)
     determinant = rr * gg * bb + 2 * rg * rb * gb - rr * gb**2 - gg * rb**2 - bb * rg**2
-    return determinant / (rr * gg + rr * bb + gg * bb - rg**2 - rb**2 - gb**2)
+    least = determinant / (rr * gg + rr * bb + gg * bb - rg**2 - rb**2 - gb**2)
+    hue = (rr + gg + bb - rg - rb - gb) / 3  # the mean variance across the grey axis
+    return least / (1 + hue / _COLOURFUL) ** 0.5
