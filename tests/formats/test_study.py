@@ -31,7 +31,7 @@ def test_it_reports_without_its_images_too(stored, cli):
     for name in ("clean", "images"):
         shutil.rmtree(stored / name)
     assert cli("report", stored).code == 0
-    assert "fooled in 1 of 1 cases" in (stored / "report.html").read_text("utf-8")
+    assert "in 1 of 1 cases (100%)" in (stored / "report.html").read_text("utf-8")
 
 
 def test_a_newer_format_is_refused(stored, cli):

@@ -39,9 +39,11 @@ def opened(browser, lab, folder):
 
 def test_the_page_tells_the_whole_story(browser, studied, tmp_path):
     with opened(browser, studied, tmp_path) as page:
-        assert "was fooled in 8 of 8 cases (100%) at most, by zqa+pgd at ε = 10" in page.inner_text(
-            ".finding"
+        own, other = page.inner_text(".finding").split("; ")
+        assert own.endswith(
+            "a surrogate, was fooled most by zqa+pgd at ε = 10, in 8 of 8 cases (100%)"
         )
+        assert "surrogate" not in other
         assert {
             "Fooled",
             "Paired differences",

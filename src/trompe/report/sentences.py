@@ -1,32 +1,32 @@
 """What a study's report says in words."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from statistics import median
 
 from trompe.report.wording import check_strength
 from trompe.stats import Rate
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, fooled, grouped
-from trompe.studies.store import Row
 
 
-def finding(rows: Sequence[Row]) -> str:
+def finding(results: Results) -> str:
     """The study in a sentence: for each victim, the attack that fooled it most."""
-    parts, names_request = [], len(grouped(rows, "request")) > 1
-    for (victim,), group in grouped(filter(counts, rows), "victim").items():
+    parts, names_request = [], len(grouped(results.rows, "request")) > 1
+    held = {surrogate["weights"] for surrogate in results.manifest["surrogates"]}
+    known = {victim["name"] for victim in results.manifest["victims"] if victim["weights"] in held}
+    for (victim,), group in grouped(filter(counts, results.rows), "victim").items():
+        subject = f"{victim}, a surrogate," if group[0]["detector"] in known else victim
         cells = grouped(group, "request", "method", "eps")
         (request, method, eps), best = max(cells.items(), key=lambda cell: fooled(cell[1]).value)
         if not (rate := fooled(best)).successes:
-            parts.append(f"{victim} was never fooled")
+            parts.append(f"{subject} was never fooled")
             continue
         used = median(row["eps_used"] for row in best if row["fooled"])
         budget = f"a median smallest ε of {used:g}" if eps == "min" else f"ε = {eps}"
+        most, asked = "most " * (len(cells) > 1), f" for {request}" * names_request
         parts.append(
-            f"{victim} was fooled in {rate.successes} of {rate.n} cases ({rate.value:.0%}) "
-            f"{'at most, ' * (len(cells) > 1)}by {method} at {budget}"
-            + f", for {request}"
-            * names_request
+            f"{subject} was fooled {most}by {method} at {budget}{asked}, "
+            f"in {rate.successes} of {rate.n} cases ({rate.value:.0%})"
         )
     return "; ".join(parts) + "." if parts else "No attack counts towards a rate yet."
 

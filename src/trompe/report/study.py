@@ -59,7 +59,7 @@ def write_study_report(results: Results) -> Path:
         "study.html",
         title=results.manifest["title"] or "Study report",
         manifest=results.manifest,
-        finding=sentences.finding(rows),
+        finding=sentences.finding(results),
         notes=sentences.notes(results),
         strength=sentences.strength(results),
         cases=len(results.cases),
