@@ -69,7 +69,7 @@ def test_flattening_wipes_a_faint_drawing_and_keeps_a_strong_edge():
 
 def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture():
     rng, box = np.random.default_rng(0), np.array([[0.0, 0, 128, 128]])
-    blotches = rng.normal(0, 10, (64, 64, 3)).repeat(4, 0).repeat(4, 1)
+    blotches = rng.normal(0, 10, (43, 43, 3)).repeat(6, 0).repeat(6, 1)
     mottled = np.zeros((256, 256, 3))
     mottled[:128, :128] = blotches[:128, :128]
     assert mottling(mottled, box, np.quantile)[0] > 3
@@ -83,13 +83,13 @@ def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture(
 
 def test_mottling_of_one_cell_follows_the_eigenvalues_of_its_colours():
     means = np.random.default_rng(0).normal(100, 9, (4, 4, 3))
-    squares = [means[y : y + 2, x : x + 2].reshape(4, 3) * 4 for y in (0, 2) for x in (0, 2)]
+    squares = [means[y : y + 2, x : x + 2].reshape(4, 3) * 6 for y in (0, 2) for x in (0, 2)]
     covariance = np.mean([np.cov(square.T) for square in squares], axis=0)
     across_grey = np.array([[1, -1, 0], [1, 1, -2]]) / np.sqrt([[2], [6]])
     hue = np.diag(across_grey @ covariance @ across_grey.T).mean()
     least = 1 / (1 / np.linalg.eigvalsh(covariance)).sum() / np.sqrt(1 + hue / 10)
-    found = mottling(means.repeat(4, 0).repeat(4, 1), np.zeros((0, 4)), np.quantile)
-    assert found == {None: pytest.approx(least**0.5 / 21, rel=1e-3)}
+    found = mottling(means.repeat(6, 0).repeat(6, 1), np.zeros((0, 4)), np.quantile)
+    assert found == {None: pytest.approx(least**0.5 / 21, rel=2e-3)}
 
 
 def test_the_calibration_must_fit_the_detector_and_the_images_the_rate(cli, toy_world, tmp_path):

@@ -13,10 +13,11 @@ from typing import Any
 from trompe.boxes import Floats
 
 MEASURED_AT = 640  # the longer side, at most
-_CELL = 16  # pixels
+_COARSE, _FINE = 6, 2  # pixels: the size of an attack's blotches, and that of a sensor's grain
+_SQUARE = 2 * _COARSE  # a cell is 2×2 of these squares, and overlaps its neighbours
 _CALMEST = 0.2  # the quantile of a region's cells that speaks for it
 _FEW_CELLS = 20  # a region of this many counts for half
-_NOISE_WEIGHT = 1.3  # over 1, as both figures are estimates
+_NOISE_WEIGHT = 2.0  # over 1, as real texture grows with scale too
 _COLOURFUL = 10.0  # a variance of hue past which a cell is allowed more
 
 Quantile = Callable[[Any, float], Any]
@@ -24,15 +25,14 @@ Quantile = Callable[[Any, float], Any]
 
 def mottling(pixels: Any, boxes: Floats, quantile: Quantile) -> dict[int | None, Any]:
     """For the whole of a float64 image [H,W,3], and each box that holds a cell."""
-    rows, columns = pixels.shape[0] // _CELL, pixels.shape[1] // _CELL
-    if not rows or not columns:
+    rows, columns = pixels.shape[0] // _SQUARE, pixels.shape[1] // _SQUARE
+    if min(rows, columns) < 2:
         return {}
-    cells = pixels[: rows * _CELL, : columns * _CELL].reshape(rows, 4, 4, columns, 4, 4, 3)
-    # Scaled so that sensor noise is as strong in both, and can be taken away.
-    coarse = _least_variance(cells.sum(2).sum(4) / 4)
-    fine = _least_variance(cells[:, 0, :, :, 0])
+    squares = pixels[: rows * _SQUARE, : columns * _SQUARE].reshape(rows, _SQUARE, -1, _SQUARE, 3)
+    coarse, fine = (_least_variance(_quarters(squares, size)) for size in (_COARSE, _FINE))
     regions: dict[int | None, Any] = {None: slice(None)}
-    for index, (left, top, right, bottom) in enumerate((boxes / _CELL).round().clip(0).astype(int)):
+    corners = ((boxes / _SQUARE).round() - [0, 0, 1, 1]).clip(0).astype(int)
+    for index, (left, top, right, bottom) in enumerate(corners):
         regions[index] = slice(top, bottom), slice(left, right)
     found = {}
     for key, region in regions.items():
@@ -43,18 +43,26 @@ def mottling(pixels: Any, boxes: Floats, quantile: Quantile) -> dict[int | None,
     return found
 
 
-def _least_variance(blocks: Any) -> Any:
-    """[rows,4,columns,4,3] → [rows,columns]: of the colours within 2×2 squares, in the direction
-    where it is least. Strictly it is 1 / Σ 1/λ over the covariance's eigenvalues, which is smooth.
+def _quarters(squares: Any, size: int) -> Any:
+    """[rows,2,columns,2,3]: the colours of four blocks at each square's corner, scaled so that
+    sensor noise is as strong at any size, and can be taken away.
+    """
+    blocks = squares[:, : 2 * size, :, : 2 * size].reshape(len(squares), 2, size, -1, 2, size, 3)
+    return blocks.sum(2).sum(4) / size
+
+
+def _least_variance(quarters: Any) -> Any:
+    """For each cell: of the colours within its squares, in the direction where it is least.
+    Strictly it is 1 / Σ 1/λ over the covariance's eigenvalues, which is smooth.
 
     Flowers and fruit vary in every direction too, so it counts for less in a colourful cell.
     """
-    squares = blocks.reshape(len(blocks), 2, 2, -1, 2, 2, 3)
-    detail = squares - squares.mean((2, 5), keepdims=True)
+    detail = quarters - quarters.mean((1, 3), keepdims=True)
 
     def covariance(one: int, other: int) -> Any:
-        products = detail[..., one] * detail[..., other]
-        return products.sum((1, 2, 4, 5)) / 12 + 0.01 * (one == other)
+        products = (detail[..., one] * detail[..., other]).sum((1, 3))
+        pairs = products[1:] + products[:-1]
+        return (pairs[:, 1:] + pairs[:, :-1]) / 12 + 0.01 * (one == other)
 
     rr, gg, bb = (covariance(channel, channel) for channel in range(3))
     rg, rb, gb = covariance(0, 1), covariance(0, 2), covariance(1, 2)
