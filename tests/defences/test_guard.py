@@ -160,11 +160,10 @@ def test_on_a_real_detector_it_catches_whitebox_and_not_the_attacker_who_knows_i
     guarded, request = trompe.Guarded(detector, fitted), trompe.Request("toilet", "largest")
     plain = trompe.attack(photographs[111], request, detector, planner="joint")
     scene, finding = guarded(plain.image)
-    assert (plain.fooled, finding.flagged, guarded(photographs[111]).finding.flagged) == (
-        True,
-        True,
-        False,
-    )
+    assert (plain.fooled, finding.flagged) == (True, True)
+    assert finding.score > guarded(photographs[111]).finding.score
+    # Any one clean image may be a false alarm, so they are counted.
+    assert sum(guarded(clean).finding.flagged for clean in photographs[100:140]) <= 6
     assert scene.labels[finding.object] == "toilet"
     knowing = trompe.attack(
         photographs[111],
