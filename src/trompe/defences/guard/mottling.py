@@ -13,11 +13,11 @@ from typing import Any
 from trompe.boxes import Floats
 
 MEASURED_AT = 640  # the longer side, at most
-_COARSE, _FINE = 6, 2  # pixels: the size of an attack's blotches, and that of a sensor's grain
+_COARSE, _FINE = 6, 1  # pixels: the size of an attack's blotches, and that of a sensor's grain
 _SQUARE = 2 * _COARSE  # a cell is 2×2 of these squares, and overlaps its neighbours
 _CALMEST = 0.2  # the quantile of a region's cells that speaks for it
 _FEW_CELLS = 20  # a region of this many counts for half
-_NOISE_WEIGHT = 2.0  # over 1, as real texture grows with scale too
+_NOISE_WEIGHT = 3.0  # real texture grows with scale too; more would flag JPEG's blocks
 _COLOURFUL = 10.0  # a variance of hue past which a cell is allowed more
 
 Quantile = Callable[[Any, float], Any]
