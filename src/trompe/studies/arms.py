@@ -34,9 +34,9 @@ def method_names(study: Study) -> list[str]:
     """
     tables = study.methods
     short = [t.name or f"{t.planner or DEFAULT_PLANNER}+{t.perturber}" for t in tables]
+    unnamed = {"name", "planner", "perturber", "eps"}
     names = []
     for name, table in zip(short, tables, strict=True):
-        unnamed = {"name", "planner", "perturber", "eps"}
         options = table.model_dump(exclude=unnamed, exclude_defaults=True)
         names.append(name if short.count(name) == 1 or table.name else str(Spec(name, options)))
     cells = Counter(
