@@ -72,7 +72,7 @@ def test_mottling_is_of_independent_channels_and_not_of_sensor_noise_or_texture(
     blotches = rng.normal(0, 10, (43, 43, 3)).repeat(6, 0).repeat(6, 1)
     mottled = np.zeros((256, 256, 3))
     mottled[:128, :128] = blotches[:128, :128]
-    assert mottling(mottled, box, np.quantile)[0] > 3
+    assert mottling(mottled, box, np.quantile)[0] > 4.5
     assert mottling(mottled, box, np.quantile)[None] < 0.1
     assert mottling(blotches[..., :1] * [1, 0.5, -0.2], box, np.quantile)[0] < 0.1
     assert max(mottling(rng.normal(0, 8, (256, 256, 3)), box, np.quantile).values()) < 0.5
@@ -89,7 +89,7 @@ def test_mottling_of_one_cell_follows_the_eigenvalues_of_its_colours():
     hue = np.diag(across_grey @ covariance @ across_grey.T).mean()
     least = 1 / (1 / np.linalg.eigvalsh(covariance)).sum() / np.sqrt(1 + hue / 10)
     found = mottling(means.repeat(6, 0).repeat(6, 1), np.zeros((0, 4)), np.quantile)
-    assert found == {None: pytest.approx(least**0.5 / 21, rel=2e-3)}
+    assert found == {None: pytest.approx(least**0.5 / 21, rel=1e-3)}
 
 
 def test_the_calibration_must_fit_the_detector_and_the_images_the_rate(cli, toy_world, tmp_path):
@@ -161,8 +161,9 @@ def test_on_a_real_detector_it_catches_whitebox_and_not_the_attacker_who_knows_i
     plain = trompe.attack(photographs[111], request, detector, planner="joint")
     scene, finding = guarded(plain.image)
     assert (plain.fooled, finding.flagged) == (True, True)
-    assert finding.score > guarded(photographs[111]).finding.score
-    # Any one clean image may be a false alarm, so they are counted.
+    untouched = guarded(photographs[111]).finding
+    assert not untouched.flagged
+    assert finding.score > untouched.score
     assert sum(guarded(clean).finding.flagged for clean in photographs[100:140]) <= 6
     assert scene.labels[finding.object] == "toilet"
     knowing = trompe.attack(

@@ -1,6 +1,7 @@
 """study-1 is a study's folder in format 1. Every later version must still report on it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def test_it_reports_without_its_images_too(stored, cli):
     for name in ("clean", "images"):
         shutil.rmtree(stored / name)
     assert cli("report", stored).code == 0
-    assert "in 1 of 1 cases (100%)" in (stored / "report.html").read_text("utf-8")
+    page = (stored / "report.html").read_text("utf-8")
+    assert re.search(r"was fooled [^;<]*in 1 of 1 cases \(100%\)", page)
 
 
 def test_a_newer_format_is_refused(stored, cli):
