@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 import trompe
-from trompe.doctor import disagreement
-from trompe.hub import load_pretrained
-from trompe.images import Image, list_images
+from trompe.storage.hub import load_pretrained
+from trompe.studies.doctor import disagreement
+from trompe.values.images import Image, list_images
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from detectors import references
+
+from trompe.detectors.surrogate import Surrogate
 
 FILES = {"yolox": "yolox_nano.onnx", "nanodet": "nanodet_m.onnx", "yolov5": "yolov5n.onnx"}
 DETR = "facebook/detr-resnet-50"
@@ -51,7 +53,7 @@ def compare(name: str, reference: Reference, images: list[Image]) -> None:
         f"{max(score_gaps, default=0):.5f} in score"
     )
     for precision in ("float32", "bfloat16"):
-        surrogate = trompe.load_detector(name, precision=precision).surrogate()
+        surrogate = Surrogate.of(trompe.load_detector(name, precision=precision))
         pairs = zip(images, scenes, strict=True)
         gaps = np.array([gap for pair in pairs for gap in disagreement(surrogate, *pair)] or [0])
         print(

@@ -5,7 +5,7 @@ import torch
 from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.object_detection import PyTorchObjectDetector
 
-from trompe.hub import load_pretrained
+from trompe.storage.hub import load_pretrained
 
 MODEL = "facebook/detr-resnet-50"
 

@@ -20,8 +20,8 @@ import numpy as np
 
 from trompe.context import build_context, load_context, save_context
 from trompe.datasets import load_dataset
-from trompe.files import read_json
-from trompe.limits import MAX_ANNOTATION_BYTES
+from trompe.storage.files import read_json
+from trompe.storage.limits import MAX_ANNOTATION_BYTES
 
 CROWD_EVERY = 85  # the official file has about 10,000 crowd regions beside 850,000 boxes
 BYTES_PER_POINT = 14  # "123.45,678.90,"

@@ -14,8 +14,8 @@ import numpy as np
 from trompe.context import load_context
 from trompe.datasets import load_dataset
 from trompe.planners import load_planner, make_plan, resolve_request, start_plan
-from trompe.request import Request
-from trompe.seeds import generator
+from trompe.storage.digests import generator
+from trompe.values.request import Request
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from planners.plain_glow import agrees, plain_glow

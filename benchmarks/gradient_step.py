@@ -13,16 +13,16 @@ from art_peer import MODEL, DetrForArt, art_steps
 
 import trompe
 from trompe.detectors.hardware import has_bfloat16
-from trompe.images import resized
+from trompe.detectors.surrogate import Surrogate
 from trompe.perturbers.pgd import pgd
-from trompe.sample import coffee
+from trompe.values.images import coffee, resized
 
 HEIGHT, WIDTH = 800, 1200  # what DETR's own processor makes of the photograph
 STEPS = 2
 
 
 def our_steps(image, plan, precision):
-    surrogate = trompe.load_detector(f"hf:{MODEL}", precision=precision).surrogate()
+    surrogate = Surrogate.of(trompe.load_detector(f"hf:{MODEL}", precision=precision))
     return lambda: pgd([image], [plan], [surrogate], 10, [np.random.default_rng(0)], steps=STEPS)
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 import trompe
-from trompe.images import list_images, resized, through_jpeg
-from trompe.stats import Rate
+from trompe.studies.stats import Rate
+from trompe.values.images import list_images, resized, through_jpeg
 
 RNG = np.random.default_rng(0)
 HARMLESS = {

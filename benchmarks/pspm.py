@@ -17,13 +17,12 @@ import numpy as np
 
 import trompe
 from trompe.assembly import make_attacker
-from trompe.images import list_images
-from trompe.loops.measure_pspm import attempts_of
-from trompe.loops.survey import survey
-from trompe.parts import Part
 from trompe.progress import Progress
-from trompe.seeds import generator
-from trompe.stats import Rate, mean_with_interval
+from trompe.pspm.measure import attempts_of, survey
+from trompe.storage.digests import generator
+from trompe.studies.stats import Rate, mean_with_interval
+from trompe.values.images import list_images
+from trompe.values.parts import Part
 
 PER_PAIR = 3
 STEPS = 30

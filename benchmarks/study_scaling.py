@@ -55,7 +55,6 @@ def measure(text):
     from trompe.attacker import Attacker
     from trompe.defences.defence import Defence
     from trompe.detectors.base import Detector
-    from trompe.parts import Part
     from trompe.progress import Progress
     from trompe.report.study import write_study_report
     from trompe.studies import record, sights
@@ -64,6 +63,7 @@ def measure(text):
     from trompe.studies.results import Results
     from trompe.studies.run import run
     from trompe.studies.store import Store
+    from trompe.values.parts import Part
 
     with tempfile.TemporaryDirectory() as folder:
         path, store = Path(folder, "study.toml"), Store(Path(folder, "out"))

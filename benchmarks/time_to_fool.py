@@ -16,14 +16,15 @@ from art_peer import MODEL, DetrForArt, art_steps
 
 import trompe
 from trompe.detectors.hardware import has_bfloat16
-from trompe.images import list_images, resized
+from trompe.detectors.surrogate import Surrogate
+from trompe.values.images import list_images, resized
 
 ZQA_STEPS, TIMED_STEPS = 50, 2
 REQUEST = trompe.Request("random", "random")
 
 
 def art_seconds(model, image, plan, detector):
-    frame = detector.surrogate().network.frame(*image.shape[:2])
+    frame = Surrogate.of(detector).network.frame(*image.shape[:2])
     aim = plan.with_boxes(frame.to_canvas(plan.boxes))
     run = art_steps(model, resized(image, *frame.size[::-1]), aim, detector.classes, TIMED_STEPS)
     start = time.perf_counter()

@@ -14,8 +14,8 @@ import PIL.Image
 import torch
 from PIL import ImageDraw
 
-from trompe.boxes import iou, normalised
 from trompe.detectors.ultralytics import import_ultralytics
+from trompe.values.boxes import iou, normalised
 
 LABELS = ["washer", "nut", "bolt", "gear", "spring", "clip"]
 SIZE = 128

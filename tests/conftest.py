@@ -11,7 +11,7 @@ from hypothesis import settings
 import toy
 import trompe
 from trompe.cli import run
-from trompe.images import save_image
+from trompe.values.images import save_image
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers share the cores

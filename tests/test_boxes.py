@@ -2,11 +2,10 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 
-from trompe.boxes import count_matches, giou, iou, to_centres, to_corners
+from trompe.values.boxes import count_matches, giou, iou, to_centres, to_corners
 
 
 def test_overlaps():

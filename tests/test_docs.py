@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import toy
-from trompe.images import save_image
-from trompe.labels import COCO_LABELS
+from trompe.values.images import save_image
+from trompe.values.labels import COCO_LABELS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

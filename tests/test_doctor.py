@@ -3,8 +3,9 @@ import torch
 
 import toy
 import trompe
-from trompe.doctor import examine
-from trompe.images import save_image
+from trompe.detectors.surrogate import Surrogate
+from trompe.studies.doctor import examine
+from trompe.values.images import save_image
 
 IMAGE = toy.picture(["cup", "person", "spoon"])[0]
 
@@ -60,7 +61,7 @@ def test_a_trained_detector_passes_unless_its_channels_are_swapped(data, monkeyp
     detector = trompe.load_detector(f"yolox:{data}/detectors/yolox_nano.onnx")
     image = trompe.load_image(min((data / "coco/val2017").iterdir()))
     assert not failures(detector, image)
-    network = type(detector.surrogate().network)
+    network = type(Surrogate.of(detector).network)
     run = network.__call__
     monkeypatch.setattr(network, "__call__", lambda self, canvases: run(self, canvases.flip(1)))
     assert "swapped" in failures(detector, image)["agreement"]

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.files import read_bytes, read_json, read_lines, write_atomically
+from trompe.storage.files import read_bytes, read_json, read_lines, write_atomically
 
 
 def test_lines_keep_their_numbers_whatever_their_endings(tmp_path):

@@ -8,12 +8,11 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import toy
 import trompe
-from trompe.detectors.surrogate import as_tensor
+from trompe.detectors.surrogate import Surrogate, as_tensor
 
 SCENE = ["cup", "spoon", "person"]
 PERTURBERS = ["whitebox", "pgd", "tog", "transfer", "noise"]
@@ -77,7 +76,9 @@ def test_3_the_model_is_left_as_it_was(toy_world):
 
 def test_4_the_differentiable_path_sees_what_inference_sees_behind_jpeg():
     detector, (image, _) = trompe.wrap(toy.Toy(), jpeg=98, threshold=0.01), toy.picture(SCENE)
-    (candidates,) = detector.surrogate().candidates([as_tensor(image, torch.device("cpu")).float()])
+    (candidates,) = Surrogate.of(detector).candidates(
+        [as_tensor(image, torch.device("cpu")).float()]
+    )
     best = detector.detect(image).objects[0].score
     assert float(candidates.best_scores().max()) == pytest.approx(best, abs=1e-4)
     assert best < trompe.wrap(toy.Toy()).detect(image).objects[0].score - 0.1

@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.images import image_size, list_images, load_image, save_image
+from trompe.values.images import image_size, list_images, load_image, save_image
 
 UPRIGHT = np.zeros((32, 48, 3), np.uint8)
 UPRIGHT[:16, :16] = 255

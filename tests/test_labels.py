@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.labels import COCO_LABELS, Labels, same_label
+from trompe.values.labels import COCO_LABELS, Labels, same_label
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import json
 
-from trompe.plan import Plan, PlannedObject
-from trompe.request import Request
-from trompe.scene import Object, Scene
+from trompe.values.plan import Plan, PlannedObject
+from trompe.values.request import Request
+from trompe.values.scene import Object, Scene
 
 LEFT, MIDDLE, RIGHT = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10)
 PLAN = Plan(

@@ -1,7 +1,7 @@
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.request import Request, read_requests, request_from_dict
+from trompe.values.request import Request, read_requests, request_from_dict
 
 ROW = '{"Image": "sub\\\\a.jpg", "target": "cat", "object": [1, 2, 3.5, 4], "note": 1}'
 

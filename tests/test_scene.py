@@ -1,7 +1,7 @@
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.scene import Object, Scene
+from trompe.values.scene import Object, Scene
 
 CUP = {"label": "cup", "box": [1, 2, 3, 4]}
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.request import Request
-from trompe.scene import Object, Scene
-from trompe.selectors import select_object
+from trompe.values.request import Request
+from trompe.values.scene import Object, Scene
+from trompe.values.selectors import select_object
 
 SCENE = Scene(
     100,

@@ -1,7 +1,7 @@
 import pytest
 
 from trompe import TrompeError
-from trompe.spec import Spec, load_component, load_custom
+from trompe.plugins.loading import Spec, load_custom, load_plugin
 
 TABLE = {"pgd": "trompe.perturbers.pgd:pgd"}
 PARTS = """
@@ -20,7 +20,7 @@ def test_only_a_comma_before_a_key_separates():
 
 
 def test_our_options_are_tidied_and_checked():
-    assert load_component("perturber", "PGD,Step-Size=1", TABLE).options == {"step_size": 1.0}
+    assert load_plugin("perturber", "PGD,Step-Size=1", TABLE).options == {"step_size": 1.0}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_our_options_are_tidied_and_checked():
 def test_mistakes(folder, given, message):
     (folder / "broken.py").write_text("def first(:")
     with pytest.raises(TrompeError, match=message):
-        load_component("perturber", given, TABLE, folder)
+        load_plugin("perturber", given, TABLE, folder)
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def folder(tmp_path):
 
 
 def test_a_part_gets_its_options_and_only_the_keywords_that_it_names(folder):
-    assert load_component("planner", "python:parts.py:first,gain=3", {}, folder)(None, pspm=0) == 3
+    assert load_plugin("planner", "python:parts.py:first,gain=3", {}, folder)(None, pspm=0) == 3
 
 
 @pytest.mark.parametrize(

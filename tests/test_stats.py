@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from trompe.stats import Rate, paired_difference
+from trompe.studies.stats import Rate, paired_difference
 
 
 @pytest.mark.parametrize(("successes", "n"), [(0, 5), (5, 5), (37, 100)])

@@ -7,7 +7,7 @@ faint pattern, so a few grey levels can turn any label into any other.
 import numpy as np
 import torch
 
-from trompe.labels import COCO_LABELS
+from trompe.values.labels import COCO_LABELS
 
 LABELS = ["person", "cup", "spoon", "zebra", "giraffe", "bench", "car", "bird"]
 CELL = 16

@@ -11,11 +11,11 @@ from statistics import mean
 
 import trompe
 from trompe.defences.layout import check_layout
-from trompe.scene import Object, Scene
-from trompe.stats import mean_with_interval
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, grouped
+from trompe.studies.stats import mean_with_interval
 from trompe.studies.store import Store
+from trompe.values.scene import Object, Scene
 
 
 def by_photograph(rows, outcome):

@@ -20,15 +20,15 @@ from trompe.defences.load import fit_calibration, load_defence, unfitted
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
 from trompe.errors import TrompeError
-from trompe.files import PathLike
-from trompe.images import ImageLike, list_images, load_image
 from trompe.loops.campaign import Campaign
 from trompe.loops.evade import evading
 from trompe.loops.few_query import DEFAULT_RETRIES
 from trompe.loops.method import Method
-from trompe.request import Request, parse_eps
 from trompe.result import Result
-from trompe.scene import Scene
+from trompe.storage.files import PathLike
+from trompe.values.images import ImageLike, list_images, load_image
+from trompe.values.request import Request, parse_eps
+from trompe.values.scene import Scene
 from trompe.verdict import Victim
 
 Detectors = str | Detector | Sequence[str | Detector]

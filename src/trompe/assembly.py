@@ -10,10 +10,10 @@ from trompe.context import Context, Pspm, load_pspm
 from trompe.defences.defence import Defence
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError, suggestion
-from trompe.files import PathLike
 from trompe.perturbers import load_perturber
 from trompe.planners import DEFAULT_PLANNER, load_planner
-from trompe.spec import Component
+from trompe.plugins.loading import Plugin
+from trompe.storage.files import PathLike
 
 Part = str | Callable[..., Any]
 
@@ -73,7 +73,7 @@ def default_perturber(surrogates: Sequence[Detector], victims: Sequence[Detector
 
 
 def pspm_conditions(
-    surrogates: Sequence[Detector], perturber: Component, eps: object
+    surrogates: Sequence[Detector], perturber: Plugin, eps: object
 ) -> dict[str, Any]:
     return {
         "surrogates": [surrogate.name for surrogate in surrogates],

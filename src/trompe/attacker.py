@@ -14,14 +14,14 @@ from trompe.context import Context, Pspm
 from trompe.detectors.base import Detector
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import TrompeError, explained
-from trompe.images import Image, pixel_digest
 from trompe.perturbers import OnStep
-from trompe.perturbers.gradients import ExtraLoss, check_gradient
-from trompe.plan import Plan
+from trompe.perturbers.descent import ExtraLoss, check_gradient
 from trompe.planners import make_plan
-from trompe.request import Request
-from trompe.selectors import narrowed
-from trompe.spec import Component
+from trompe.plugins.loading import Plugin
+from trompe.values.images import Image, pixel_digest
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.selectors import narrowed
 
 
 class Attempt(NamedTuple):
@@ -37,8 +37,8 @@ class Attacker:
     detectors: tuple[Detector, ...]  # the surrogates, keeping to the context's labels
     observer: Detector  # the first of them, with all its labels
     context: Context
-    planner: Component
-    perturber: Component
+    planner: Plugin
+    perturber: Plugin
     seed: int = 0
     pspm: Pspm | None = None
     extra_loss: ExtraLoss | None = field(default=None, compare=False)
@@ -120,7 +120,7 @@ class Attacker:
         """Each with its gradient checked. Noise needs none, so any detector can be its control."""
         if self.perturber.name == "noise":
             return []
-        surrogates = [detector.surrogate() for detector in self.detectors]
+        surrogates = [Surrogate.of(detector) for detector in self.detectors]
         for surrogate in surrogates:
             check_gradient(surrogate)
         return surrogates

@@ -7,13 +7,12 @@ from numpy.random import Generator
 
 from trompe.context import Context, Pspm
 from trompe.errors import TrompeError, Unattackable
-from trompe.files import digest
-from trompe.labels import label_key
 from trompe.planners import make_plan, resolve_request
-from trompe.request import Request
-from trompe.scene import Object, Scene
-from trompe.seeds import generator
-from trompe.spec import Component
+from trompe.plugins.loading import Plugin
+from trompe.storage.digests import digest, generator
+from trompe.values.labels import label_key
+from trompe.values.request import Request
+from trompe.values.scene import Object, Scene
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def check_request(request: Request, context: Context) -> None:
     resolve_request(scene, anywhere, context, generator(0))
 
 
-def check_planner(planner: Component, context: Context, pspm: Pspm | None) -> None:
+def check_planner(planner: Plugin, context: Context, pspm: Pspm | None) -> None:
     """Raise now, and not at each image, what one of our planners lacks."""
     if pspm is not None:
         if not planner.accepts("pspm"):

@@ -9,13 +9,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from trompe.drawing import magnified_difference, side_by_side, with_boxes
 from trompe.errors import TrompeError
-from trompe.files import PathLike, check_version, read_json, write_json
-from trompe.images import Image, encode_png, pixel_digest, save_image
-from trompe.plan import Plan
-from trompe.request import Request
-from trompe.scene import Scene
+from trompe.storage.files import PathLike, check_version, read_json, write_json
+from trompe.values.drawing import magnified_difference, side_by_side, with_boxes
+from trompe.values.images import Image, encode_png, pixel_digest, save_image
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene
 from trompe.verdict import Verdict
 
 RESULT_KIND, RESULT_VERSION = "trompe attack", 1

@@ -7,11 +7,12 @@ from trompe.cases import Case, check_planner
 from trompe.context import Context, Pspm, load_context, load_pspm
 from trompe.defences.finding import Finding
 from trompe.defences.load import load_defence
-from trompe.files import PathLike, digest
-from trompe.plan import Plan
 from trompe.planners import DEFAULT_PLANNER, load_planner, make_plan
-from trompe.request import Request
-from trompe.scene import Scene
+from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene
 
 
 def plan_scene(

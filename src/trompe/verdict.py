@@ -10,10 +10,10 @@ from trompe.defences.clique import check_clique
 from trompe.defences.defence import Defence
 from trompe.defences.finding import Finding
 from trompe.defences.layout import layout_recall, placement_score
-from trompe.images import Image
-from trompe.labels import label_key
-from trompe.plan import Plan
-from trompe.scene import Scene
+from trompe.values.images import Image
+from trompe.values.labels import label_key
+from trompe.values.plan import Plan
+from trompe.values.scene import Scene
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector

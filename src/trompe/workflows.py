@@ -10,12 +10,11 @@ from trompe.audits.compare import Comparison, compare_audits
 from trompe.audits.run import run_audit
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError
-from trompe.files import PathLike
-from trompe.parts import Part
 from trompe.progress import Progress
 from trompe.report.audit import write_audit_report
 from trompe.report.page import require_replaceable
 from trompe.report.study import write_study_report
+from trompe.storage.files import PathLike
 from trompe.studies.bench import Bench
 from trompe.studies.config import read_study
 from trompe.studies.estimate import Estimate
@@ -23,6 +22,7 @@ from trompe.studies.results import Results
 from trompe.studies.run import dry_run, run
 from trompe.studies.shards import merge
 from trompe.studies.store import Store
+from trompe.values.parts import Part
 
 
 def study(

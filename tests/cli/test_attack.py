@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import toy
-from trompe.images import load_image, save_image
+from trompe.values.images import load_image, save_image
 
 
 @pytest.fixture

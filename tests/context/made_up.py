@@ -6,12 +6,11 @@ from functools import cache
 import numpy as np
 
 from trompe.context import Context, Pspm, build_context
-from trompe.context.cooccurrence import Cooccurrence
-from trompe.context.multiplicity import Multiplicity
+from trompe.context.counts import Cooccurrence, Multiplicity
 from trompe.context.placement import Placement
 from trompe.datasets import Dataset
-from trompe.labels import Labels
-from trompe.scene import Object, Scene
+from trompe.values.labels import Labels
+from trompe.values.scene import Object, Scene
 
 ANIMALS = ("ant", "bee", "cow", "dog", "eel", "fox")
 

@@ -6,11 +6,11 @@ import pytest
 from context.made_up import ANIMALS, context_of, dataset_of, row_of, zoo, zoo_scenes
 
 from trompe.context import CONTEXT_FORMAT, build_context, load_context, save_context
-from trompe.context.cooccurrence import count_pairs
+from trompe.context.counts import count_pairs
 from trompe.datasets import load_dataset
 from trompe.errors import TrompeError
-from trompe.labels import COCO_LABELS, Labels
-from trompe.parts import Part
+from trompe.values.labels import COCO_LABELS, Labels
+from trompe.values.parts import Part
 
 
 def test_a_saved_context_opens_as_it_was(tmp_path):

@@ -4,8 +4,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from context.made_up import ANIMALS, context_of, dataset_of, row_of, zoo, zoo_scenes
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from trompe.context import build_context, load_context
 from trompe.errors import TrompeError

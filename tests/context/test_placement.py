@@ -3,8 +3,8 @@ import pytest
 from context.made_up import context_of, row_of, zoo, zoo_scenes
 from sklearn.mixture import GaussianMixture
 
-from trompe.boxes import iou, to_corners
 from trompe.context import load_context
+from trompe.values.boxes import iou, to_corners
 
 
 def test_density_is_scikit_learns():

@@ -4,9 +4,9 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from trompe.context import Sighting, fit_pspm, load_context, load_pspm, save_pspm
-from trompe.context.pspm_fit import _fit
+from trompe.context import load_context, load_pspm, save_pspm
 from trompe.errors import TrompeError
+from trompe.pspm.fit import Sighting, _fit, fit_pspm
 
 VOC = load_context("voc")
 

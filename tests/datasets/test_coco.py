@@ -5,8 +5,8 @@ import pytest
 
 from trompe.datasets import load_dataset
 from trompe.errors import TrompeError
-from trompe.limits import MAX_ANNOTATED_OBJECTS
-from trompe.scene import Object, Scene
+from trompe.storage.limits import MAX_ANNOTATED_OBJECTS
+from trompe.values.scene import Object, Scene
 
 
 def test_ids_are_kept_crowds_left_out_and_boxes_clipped(write):

@@ -4,7 +4,7 @@ import pytest
 
 from trompe.datasets import load_dataset, load_splits
 from trompe.errors import TrompeError
-from trompe.parts import Part
+from trompe.values.parts import Part
 
 
 def test_parts_are_disjoint_and_keep_their_scenes(write, coco):

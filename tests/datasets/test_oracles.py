@@ -6,8 +6,7 @@ import shutil
 import numpy as np
 import PIL.Image
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from trompe.datasets import load_dataset, load_splits
 

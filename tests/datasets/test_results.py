@@ -2,7 +2,7 @@ import pytest
 
 from trompe.datasets import load_scenes
 from trompe.errors import TrompeError
-from trompe.scene import Object, Scene
+from trompe.values.scene import Object, Scene
 
 
 def row(image=0, category=1, score=0.9, **more):

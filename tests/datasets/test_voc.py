@@ -2,7 +2,7 @@ import pytest
 
 from trompe.datasets import load_dataset
 from trompe.errors import TrompeError
-from trompe.scene import Object
+from trompe.values.scene import Object
 
 
 def test_parts_are_not_objects_and_difficult_objects_are(write, voc):

@@ -2,7 +2,7 @@ import pytest
 
 from trompe.datasets import load_dataset, load_splits
 from trompe.errors import TrompeError
-from trompe.scene import Object
+from trompe.values.scene import Object
 
 CAT, DOG = "0 0.5 0.5 0.5 0.5\n", "1 0.5 0.5 0.5 0.5\n"
 NAMES = "names: [cat, dog]\n"

@@ -3,11 +3,10 @@ import pytest
 import torch
 
 import trompe
-from trompe.defences.guard.cleanings import CLEANINGS
-from trompe.defences.guard.flattening import flattened
+from trompe.defences.guard.cleanings import CLEANINGS, flattened
 from trompe.defences.guard.mottling import mottling
 from trompe.defences.guard.signals import measure
-from trompe.scene import Object, Scene
+from trompe.values.scene import Object, Scene
 
 OWN_DEFENCE = """
 def loudness(scene, image):

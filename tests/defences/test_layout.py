@@ -5,11 +5,11 @@ import pytest
 from context.made_up import ANIMALS, context_of, random_scene, row_of, zoo, zoo_scenes
 from scipy.optimize import linear_sum_assignment
 
-from trompe.boxes import iou
 from trompe.context import load_context
 from trompe.defences.layout import check_layout, layout_recall, placement_score
 from trompe.errors import TrompeError
-from trompe.scene import Scene
+from trompe.values.boxes import iou
+from trompe.values.scene import Scene
 
 
 def plain_recall(scene):

@@ -14,12 +14,11 @@ from torchvision.ops import box_iou, clip_boxes_to_image
 
 from trompe import Plan, Request, TrompeError, load_detector
 from trompe.detectors.surrogate import Surrogate, as_tensor
-from trompe.doctor import disagreement
-from trompe.images import resized
 from trompe.perturbers.pgd import pgd
 from trompe.perturbers.transfer import Recipe, following
-from trompe.plan import PlannedObject
-from trompe.sample import coffee
+from trompe.studies.doctor import disagreement
+from trompe.values.images import coffee, resized
+from trompe.values.plan import PlannedObject
 
 PHOTO = resized(coffee(), 150, 101)
 TALL = np.ascontiguousarray(PHOTO.transpose(1, 0, 2))
@@ -98,7 +97,7 @@ def assert_paths_agree(detector, image=PHOTO, score=0.02, share=0.7):
     scene = detector.detect(image)
     assert len(scene.objects) > 1
     # Not all: a network that picks its own proposals may pick others after any rounding.
-    assert np.quantile(disagreement(detector.surrogate(), image, scene), share) < score
+    assert np.quantile(disagreement(Surrogate.of(detector), image, scene), share) < score
 
 
 def gradient(surrogate, image=PHOTO):
@@ -111,7 +110,7 @@ def gradient(surrogate, image=PHOTO):
 
 def untuned(detector):
     """The surrogate on torch's own layers, with no norm folded."""
-    module = sys.modules[type(detector.surrogate().network).__module__]
+    module = sys.modules[type(Surrogate.of(detector).network).__module__]
     with ExitStack() as stack:
         stack.enter_context(patch.object(module, "freeze", lambda model, *_, **__: model))
         if hasattr(module, "with_norms_folded"):
@@ -135,9 +134,9 @@ def assert_is_surrogate(exact, halved, image=PHOTO, cosine=0.7):
     assert_paths_agree(halved, image, score=0.05, share=0.5)
     expected = gradient(untuned(exact), image)
     assert expected.norm() > 0
-    assert (gradient(exact.surrogate(), image) - expected).norm() < 0.02 * expected.norm()
-    assert torch.cosine_similarity(gradient(halved.surrogate(), image), expected, 0) > cosine
-    assert halved.surrogate().network.hardware.dtype == torch.bfloat16
+    assert (gradient(Surrogate.of(exact), image) - expected).norm() < 0.02 * expected.norm()
+    assert torch.cosine_similarity(gradient(Surrogate.of(halved), image), expected, 0) > cosine
+    assert Surrogate.of(halved).network.hardware.dtype == torch.bfloat16
 
 
 def relabelling(detector, image=PHOTO):
@@ -151,12 +150,12 @@ def relabelling(detector, image=PHOTO):
 
 def attacked(detector, plan, image=PHOTO, **options):
     rngs = [np.random.default_rng(0)]
-    return pgd([image], [plan], [detector.surrogate()], 10, rngs, **options)[0].image
+    return pgd([image], [plan], [Surrogate.of(detector)], 10, rngs, **options)[0].image
 
 
 @torch.no_grad()
 def target_log_odds(detector, plan, image):
-    surrogate = detector.surrogate()
+    surrogate = Surrogate.of(detector)
     (found,) = surrogate.candidates([as_tensor(image, surrogate.device).float()])
     boxes = clip_boxes_to_image(found.boxes, image.shape[:2])
     near = box_iou(boxes.new_tensor(plan.boxes), boxes)[0] > 0.5
@@ -172,14 +171,14 @@ def assert_attack_moves_target(detector, image=PHOTO):
     assert any(target_log_odds(detector, plan, one) > enough for one in images)
     # Softened slopes must suit the family's own activations, in place or not.
     by_gradient_alone, rngs = following(Recipe(calming=0)), [np.random.default_rng(0)]
-    (moved,) = by_gradient_alone([image], [plan], [detector.surrogate()], 10, rngs, steps=1)
+    (moved,) = by_gradient_alone([image], [plan], [Surrogate.of(detector)], 10, rngs, steps=1)
     assert (moved.image != image).any()
 
 
 def assert_native_loss_falls(detector, image=PHOTO):
     def loss(pixels):
         torch.manual_seed(0)
-        surrogate = detector.surrogate()
+        surrogate = Surrogate.of(detector)
         return surrogate.training_loss(as_tensor(pixels, surrogate.device).float(), plan)
 
     plan = relabelling(detector, image)

@@ -8,7 +8,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from trompe.labels import COCO_LABELS
+from trompe.values.labels import COCO_LABELS
 
 
 def gaps(scene, expected):

@@ -9,8 +9,9 @@ from detectors.proofs import refusal
 
 import toy
 import trompe
-from trompe.images import through_jpeg
-from trompe.perturbers.gradients import check_gradient
+from trompe.detectors.surrogate import Surrogate
+from trompe.perturbers.descent import check_gradient
+from trompe.values.images import through_jpeg
 
 IMAGE, BOXES = toy.picture(["cup", "person"])
 SHAPES = """
@@ -121,7 +122,7 @@ def test_a_model_keeps_its_own_device_and_precision():
     detector = trompe.wrap(toy.Toy().double(), device="meta")
     weight = detector.model.match.weight
     assert (weight.device.type, weight.dtype) == ("cpu", torch.float64)
-    assert detector.surrogate().device.type == "cpu"
+    assert Surrogate.of(detector).device.type == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,7 @@ def test_jpeg_applies_to_both_paths(load):
     assert behind.fingerprint != plain.fingerprint and behind.shares_weights(plain)
     behind.threshold = 0
     proofs.assert_paths_agree(behind, IMAGE, score=1e-4, share=1)
-    assert check_gradient(behind.surrogate(), IMAGE) > 0
+    assert check_gradient(Surrogate.of(behind), IMAGE) > 0
 
 
 def test_preprocess_may_resize_and_boxes_stay_in_the_images_pixels(load):

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from trompe.detectors.candidates import softmax_log_odds
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.network import softmax_log_odds
 from trompe.detectors.tuning import freeze, with_norms_folded
 
 

@@ -9,7 +9,8 @@ from detectors import proofs, references
 from detectors.proofs import PHOTO, refusal
 
 import trompe
-from trompe.doctor import disagreement
+from trompe.detectors.surrogate import Surrogate
+from trompe.studies.doctor import disagreement
 
 onnx = pytest.importorskip("onnx")
 
@@ -49,7 +50,7 @@ def test_agnostic_nms_is_that_of_the_yolox_demo(data, trained, photographs):
 def test_surrogate(trained, photographs, family):
     exact, halved, image = trained(family), trained(family, "bfloat16"), photographs[0]
     proofs.assert_is_surrogate(exact, halved, image)
-    assert max(disagreement(exact.surrogate(), image, exact(image))) < 0.02
+    assert max(disagreement(Surrogate.of(exact), image, exact(image))) < 0.02
     proofs.assert_attack_moves_target(halved, image)
 
 
@@ -116,7 +117,7 @@ def test_a_layer_that_refuses_bfloat16_means_float32(tmp_path):
     )
     torch.onnx.export(layers, (torch.zeros(1, 3, 64, 64),), tmp_path / "odd.onnx", dynamo=False)
     name = f"yolov8:{tmp_path}/odd.onnx,precision=bfloat16"
-    surrogate = trompe.load_detector(name, labels=["cup"], device="cpu").surrogate()
+    surrogate = Surrogate.of(trompe.load_detector(name, labels=["cup"], device="cpu"))
     assert surrogate.network.hardware.precision == "float32"
     assert proofs.gradient(surrogate).norm() > 0
 
@@ -140,7 +141,7 @@ def test_a_gradient_after_inference_mode(trained):
     heads._grid.cache_clear()
     with torch.inference_mode():
         trained("yolox")(PHOTO)
-    assert proofs.gradient(trained("yolox").surrogate()).norm() > 0
+    assert proofs.gradient(Surrogate.of(trained("yolox"))).norm() > 0
 
 
 @proofs.needs_cuda

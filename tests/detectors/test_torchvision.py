@@ -9,6 +9,7 @@ from torchvision import models
 from torchvision.models import detection
 
 import trompe
+from trompe.detectors.surrogate import Surrogate
 
 LABELS = ["person", "cup", "zebra"]
 SIZE = {"min_size": 64, "max_size": 107}
@@ -158,7 +159,7 @@ def test_no_proposals_still_give_a_gradient(small):
     blind.rpn.score_thresh = 1.0
     detector = trompe.wrap(blind, labels=LABELS)
     assert not detector(PHOTO).objects
-    assert proofs.gradient(detector.surrogate()).norm() > 0
+    assert proofs.gradient(Surrogate.of(detector)).norm() > 0
 
 
 def test_mask_rcnn_gives_its_boxes_and_their_loss(small):

@@ -12,8 +12,8 @@ from detectors import proofs, references
 from detectors.proofs import PHOTO, TALL, refusal
 
 import trompe
-from trompe.images import resized
-from trompe.sample import coffee
+from trompe.detectors.surrogate import Surrogate
+from trompe.values.images import coffee, resized
 
 NAMES = ["N/A", "person", "cup", "N/A", "zebra"]
 SMALL = {
@@ -126,7 +126,7 @@ def test_norms_are_folded(tiny):
         return sum(type(layer).__name__.endswith("BatchNorm2d") for layer in model.modules())
 
     assert norms(tiny.model) > 0 or tiny.family == "yolos"
-    assert norms(tiny.detector.surrogate().network.model) == 0
+    assert norms(Surrogate.of(tiny.detector).network.model) == 0
 
 
 def test_wrapped_model_is_left_alone(detr):
@@ -141,7 +141,7 @@ def test_wrapped_model_is_left_alone(detr):
 
 def test_size_replaces_the_shorter_side(detr):
     smaller = trompe.load_detector(f"hf:{detr.folder},size=64,precision=float32", device="cpu")
-    assert smaller.surrogate().network.frame(100, 150).size == (64, 96)
+    assert Surrogate.of(smaller).network.frame(100, 150).size == (64, 96)
     assert smaller.fingerprint != detr.detector.fingerprint
     assert "size" in refusal(trompe.load_detector, f"hf:{detr.folder},size=0")
 

@@ -12,6 +12,7 @@ from detectors.proofs import PHOTO, TALL, refusal
 
 import trompe
 from trompe.detectors.onnx.network import OnnxNetwork
+from trompe.detectors.surrogate import Surrogate
 from trompe.detectors.ultralytics import import_ultralytics
 
 LABELS = ["person", "cup", "zebra"]
@@ -145,7 +146,7 @@ def test_export_with_nms_is_a_victim_only(library, export):
     path = export("yolov8n", nms=True)
     detector = trompe.load_detector(f"yolov8:{path}", device="cpu")
     proofs.assert_reports(detector(PHOTO), own_inference(library.YOLO(path), PHOTO, imgsz=SIZE))
-    assert "leave out nms=True" in refusal(detector.surrogate)
+    assert "leave out nms=True" in refusal(Surrogate.of, detector)
 
 
 def test_quantised_export_is_a_victim_only(library, export, tmp_path):
@@ -154,7 +155,7 @@ def test_quantised_export_is_a_victim_only(library, export, tmp_path):
     quantize_dynamic(export("yolov8n"), path := tmp_path / "8.onnx", weight_type=QuantType.QUInt8)
     detector = trompe.load_detector(f"yolov8:{path}", device="cpu")
     proofs.assert_reports(detector(PHOTO), own_inference(library.YOLO(path), PHOTO, imgsz=SIZE))
-    assert "it is quantised" in refusal(detector.surrogate)
+    assert "it is quantised" in refusal(Surrogate.of, detector)
 
 
 @pytest.mark.parametrize("family", ["yolox", "nanodet", "yolov5"])
@@ -192,7 +193,7 @@ def test_a_fixed_batch_can_be_freed(export):
     freed = OnnxNetwork(detector, free_batch=True)
     assert freed.batch is None
     canvases = detector.test_canvas(3)
-    for one, other in zip(freed(canvases), detector.surrogate().network(canvases), strict=True):
+    for one, other in zip(freed(canvases), Surrogate.of(detector).network(canvases), strict=True):
         torch.testing.assert_close(one.logits, other.logits, atol=1e-3, rtol=0)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trompe.archives import Format
 from trompe.context import load_context, load_pspm
 from trompe.errors import TrompeError
+from trompe.storage.archives import Format
 
 HERE = Path(__file__).parent
 TABLE = Format("table", 1, "make-table")

@@ -3,6 +3,7 @@ import torch
 
 import toy
 import trompe
+from trompe.detectors.surrogate import Surrogate
 from trompe.perturbers.pgd import pgd, tog
 
 
@@ -18,7 +19,7 @@ def case(toy_world):
     image, _ = toy.picture(["cup", "spoon"])
     detector = trompe.wrap(Trainable())
     plan = trompe.plan_scene(detector(image), trompe.Request("zebra", 0), context=toy_world.context)
-    return image, plan, detector.surrogate()
+    return image, plan, Surrogate.of(detector)
 
 
 def test_pgd_is_the_papers_update(toy_world):

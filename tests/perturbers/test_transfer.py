@@ -1,14 +1,14 @@
 import numpy as np
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.nn.functional import smooth_l1_loss
 
 import toy
 import trompe
-from trompe.boxes import iou
+from trompe.detectors.surrogate import Surrogate
 from trompe.perturbers.transfer import _texture_slope, transfer
 from trompe.perturbers.views import mosaic
+from trompe.values.boxes import iou
 
 
 @given(st.integers(0, 10_000), st.integers(30, 250), st.integers(30, 250))
@@ -46,7 +46,7 @@ def test_a_large_photograph_changes_only_around_what_the_plan_changes(toy_world)
         detector(image), trompe.Request("zebra", "cup"), planner="joint", context=toy_world.context
     )
     (result,) = transfer(
-        [image], [plan], [detector.surrogate()], 9, [np.random.default_rng(0)], steps=3
+        [image], [plan], [Surrogate.of(detector)], 9, [np.random.default_rng(0)], steps=3
     )
     rows, columns = (result.image != image).any(axis=2).nonzero()
     assert iou([columns.min(), rows.min(), columns.max(), rows.max()], boxes[0])[0, 0] > 0.07

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from trompe.boxes import giou, iou, normalised, to_corners
+from trompe.values.boxes import giou, iou, normalised, to_corners
 
 
 def plain_glow(start, layouts, literal=False, weight=1.0):

@@ -1,5 +1,5 @@
 from trompe.planners import load_planner, make_plan, resolve_request
-from trompe.seeds import generator
+from trompe.storage.digests import generator
 
 
 def planned(planner, scene, request, context, seed=0, pspm=None):

@@ -6,12 +6,12 @@ from planners.planning import planned
 
 from trompe.context import load_context
 from trompe.errors import TrompeError
-from trompe.planners import layout_search, start_plan
-from trompe.request import Request
+from trompe.planners import layout_match, start_plan
+from trompe.values.request import Request
 
 
 def test_glow_equals_a_plain_loop_on_200_varied_requests(monkeypatch):
-    monkeypatch.setattr(layout_search, "_FIRST_BATCH", 30)  # so that few layouts take many batches
+    monkeypatch.setattr(layout_match, "_FIRST_BATCH", 30)  # so that few layouts take many batches
     rng = np.random.default_rng(1)
     for case in range(200):
         scene = random_scene(rng, ANIMALS, rng.choice([0, 1, 2, 3, 4, 6, 9, 22, 27, 40]))

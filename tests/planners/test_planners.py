@@ -12,9 +12,9 @@ from planners.planning import planned
 from trompe.context import load_context
 from trompe.errors import TrompeError
 from trompe.planners import PLANNERS, few_query_plans, load_planner, start_plan
-from trompe.request import Request
-from trompe.scene import Object, Scene
-from trompe.seeds import generator
+from trompe.storage.digests import generator
+from trompe.values.request import Request
+from trompe.values.scene import Object, Scene
 
 COCO = load_context()
 PSPM = pspm_of(COCO.labels, np.random.default_rng(0).random((80, 80)))

@@ -7,13 +7,12 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 from context.made_up import ANIMALS, graph_context, pspm_of, random_scene, reordered, zoo
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from planners.planning import planned
 
-from trompe.boxes import iou
 from trompe.planners import PLANNERS, start_plan
-from trompe.request import Request
+from trompe.values.boxes import iou
+from trompe.values.request import Request
 
 SEEDS = st.integers(0, 2**32)
 VARIANTS = [*PLANNERS, "zqa,literal=true", "zqa-pspm,literal=true", "glow,literal=true"]

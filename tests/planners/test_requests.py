@@ -5,9 +5,9 @@ from context.made_up import ANIMALS, graph_context, random_scene, row_of, zoo
 from trompe.context import load_context
 from trompe.errors import TrompeError
 from trompe.planners import resolve_request, start_plan
-from trompe.request import Request
-from trompe.scene import Object, Scene
-from trompe.seeds import generator
+from trompe.storage.digests import generator
+from trompe.values.request import Request
+from trompe.values.scene import Object, Scene
 
 COCO = load_context()
 TABLE = row_of("cup", "spoon", "dining table", "cup")

@@ -5,7 +5,7 @@ from studies.lab import SINGLE, ZQA, Lab
 
 import toy
 import trompe
-from trompe.images import save_image
+from trompe.values.images import save_image
 
 HOSTILE = ["<script>document.title='run'</script>", "=1+1", r"$x_{1}\input|&"]
 

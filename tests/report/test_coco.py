@@ -7,10 +7,10 @@ from studies.lab import lines, where
 
 import toy
 import trompe
-from trompe.images import load_image
 from trompe.studies.accuracy import CLEAN, accuracies
 from trompe.studies.results import Results
 from trompe.studies.store import Store
+from trompe.values.images import load_image
 
 
 def reference_map(truth, detector, files):

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from studies.lab import where
 
 from trompe.report import defences, gallery, rates
-from trompe.report.summary import summary
+from trompe.report.rates import summary
 
 
 def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):

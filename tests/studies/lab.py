@@ -97,7 +97,7 @@ DETECTOR = """
 from pathlib import Path
 
 import toy
-from trompe.images import pixel_digest
+from trompe.values.images import pixel_digest
 
 class detector(toy.Toy):
     def __init__(self):

@@ -5,7 +5,7 @@ from collections import Counter
 from studies.lab import RANDOM, SINGLE, error_line, lines, where
 
 import toy
-from trompe.images import load_image, save_image
+from trompe.values.images import load_image, save_image
 
 
 def few_images(lab, count):

@@ -5,7 +5,7 @@ from studies.lab import SINGLE, ZQA, error_line, lines, where
 
 import trompe
 from trompe.attacker import Attacker
-from trompe.parts import Part
+from trompe.values.parts import Part
 
 ROUGHNESS = """
 def roughness(scene, image):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from studies.lab import DEFENCE, DETECTOR, PERTURBER, PLANNER, SINGLE, ZQA, lines, where
 
-from trompe.images import load_image, save_image
+from trompe.values.images import load_image, save_image
 
 
 def earlier_rows(lab):

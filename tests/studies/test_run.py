@@ -4,7 +4,7 @@ import numpy as np
 from studies.lab import SINGLE, ZQA, lines, where
 
 import trompe
-from trompe.images import load_image
+from trompe.values.images import load_image
 
 
 def test_every_method_sees_the_same_cases_and_every_victim_the_same_images(lab):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from trompe.audits.summary import OWN, read_summary
 from trompe.errors import TrompeError
-from trompe.stats import Difference, mean_with_interval
+from trompe.studies.stats import Difference, mean_with_interval
 
 FEWEST_IMAGES = 10
 

@@ -12,9 +12,9 @@ from trompe.datasets import Dataset
 from trompe.defences.load import fit_calibration, unfitted
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError
-from trompe.files import digest
-from trompe.images import Image, load_image
 from trompe.progress import Progress
+from trompe.storage.digests import digest
+from trompe.values.images import Image, load_image
 
 FALSE_ALARMS = 0.05
 _FEWEST_TO_CALIBRATE = 19

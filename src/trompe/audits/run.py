@@ -12,12 +12,13 @@ from trompe.audits.summary import OWN, TRANSFER, read_summary, summarise
 from trompe.datasets import Dataset, load_splits
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
+from trompe.detectors.surrogate import Surrogate
 from trompe.errors import TrompeError
-from trompe.files import digest, exclusive, read_json, write_json
-from trompe.images import load_image, pixel_digest
-from trompe.perturbers.gradients import check_gradient
+from trompe.perturbers.descent import check_gradient
+from trompe.plugins.loading import Spec
 from trompe.progress import Progress
-from trompe.spec import Spec
+from trompe.storage.digests import digest
+from trompe.storage.files import exclusive, read_json, write_json
 from trompe.studies.accuracy import recalled
 from trompe.studies.bench import Bench
 from trompe.studies.casework import work_on
@@ -25,6 +26,7 @@ from trompe.studies.config import Study
 from trompe.studies.draw import Drawer, StudyCase, truth_of
 from trompe.studies.run import manifest
 from trompe.studies.store import Store
+from trompe.values.images import load_image, pixel_digest
 
 _REQUESTS = [
     {"name": "relabel", "target": "random", "object": "largest"},
@@ -146,7 +148,7 @@ def _attackers(
 ) -> dict[str, list[str]]:
     parts = {TRANSFER: list(surrogates)} if surrogates else {}
     try:
-        check_gradient(victim.surrogate())
+        check_gradient(Surrogate.of(victim))
     except TrompeError as error:
         if not surrogates:
             raise TrompeError(

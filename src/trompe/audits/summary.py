@@ -7,15 +7,15 @@ from statistics import mean
 from typing import Any
 
 from trompe.errors import TrompeError
-from trompe.files import check_version, read_json
-from trompe.labels import Labels
 from trompe.result import versions
-from trompe.scene import Scene
-from trompe.stats import Rate
+from trompe.storage.files import check_version, read_json
 from trompe.studies.accuracy import CLEAN, accuracies, recalled
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.stats import Rate
 from trompe.studies.store import Row, Store
+from trompe.values.labels import Labels
+from trompe.values.scene import Scene
 
 AUDIT_KIND, AUDIT_VERSION = "trompe audit", 1
 OWN, TRANSFER = "whitebox", "transfer"  # the studies, by their folders

@@ -12,14 +12,11 @@ from trompe.cli import (
     audit,
     calibrate,
     check,
-    compare,
     context,
     demo,
     detect,
-    doctor,
     plan,
     pspm,
-    report,
     study,
 )
 from trompe.cli.options import with_bare_hide
@@ -41,11 +38,11 @@ for _command in (
     attack.attack,
     check.check,
     calibrate.calibrate,
-    doctor.doctor,
+    detect.doctor,
     audit.audit,
-    compare.compare,
+    audit.compare,
     study.study,
-    report.report,
+    study.report,
 ):
     app.command()(_command)
 app.add_typer(context.app, name="context")

@@ -9,7 +9,7 @@ from trompe.cli.output import show, show_json, tell, working
 from trompe.errors import TrompeError
 
 if TYPE_CHECKING:
-    from trompe.request import ImageRequest
+    from trompe.values.request import ImageRequest
 
 
 def attack(
@@ -139,9 +139,9 @@ def attack(
 def _jobs(
     inputs: list[Path] | None, requests: Path | None, asked: tuple[Any, ...]
 ) -> list["ImageRequest"]:
-    from trompe.files import require_file
-    from trompe.images import list_images
-    from trompe.request import ImageRequest, Request, read_requests
+    from trompe.storage.files import require_file
+    from trompe.values.images import list_images
+    from trompe.values.request import ImageRequest, Request, read_requests
 
     if requests is not None:
         if inputs or any(part is not None for part in asked):
@@ -158,7 +158,7 @@ def _jobs(
 
 
 def show_verdicts(record: dict[str, Any]) -> None:
-    from trompe.plan import Plan
+    from trompe.values.plan import Plan
     from trompe.verdict import outcome_of
 
     queries = f", {record['queries']} queries" if record["queries"] else ""

@@ -28,7 +28,7 @@ def calibrate(
 ) -> None:
     """Fit a defence's threshold to your own clean, unlabelled images."""
     from trompe.defences.calibration import CALIBRATION_FORMAT, require_enough_images
-    from trompe.images import Image, list_images, load_image
+    from trompe.values.images import Image, list_images, load_image
 
     paths, rate = list_images(images), options.share(false_alarms)
     require_enough_images(len(paths), rate)

@@ -11,7 +11,7 @@ from trompe.errors import TrompeError
 
 if TYPE_CHECKING:
     from trompe.defences.finding import Finding
-    from trompe.scene import Scene
+    from trompe.values.scene import Scene
 
 
 def check(

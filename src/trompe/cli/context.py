@@ -31,7 +31,7 @@ def build(
     """Build a context from annotations."""
     from trompe.context import CONTEXT_FORMAT, build_context, save_context
     from trompe.datasets import load_dataset
-    from trompe.parts import Part
+    from trompe.values.parts import Part
 
     chosen = Part.parse(part)
     CONTEXT_FORMAT.check_writable(out)

@@ -33,7 +33,7 @@ def demo(
         from trompe.api import campaign
         from trompe.detectors.load import load_detector
         from trompe.report.attacks import write_attack_page
-        from trompe.request import Request
+        from trompe.values.request import Request
 
         detector = load_detector(DETECTOR, device=device)
         original = _saved_sample(out)
@@ -51,8 +51,7 @@ def demo(
 
 
 def _saved_sample(folder: Path) -> Path:
-    from trompe.images import pixel_digest, save_image
-    from trompe.sample import coffee
+    from trompe.values.images import coffee, pixel_digest, save_image
 
     image = coffee()
     path = folder / f"coffee-{pixel_digest(image)[:6]}.png"  # a name that no file of the user's has

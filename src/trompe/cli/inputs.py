@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from trompe.context import Context
 from trompe.datasets.results import load_scenes
 from trompe.errors import TrompeError
-from trompe.files import require_file
-from trompe.images import Image, is_image, load_image
-from trompe.labels import COCO_LABELS, Labels
 from trompe.result import read_result
-from trompe.scene import Scene
+from trompe.storage.files import require_file
+from trompe.values.images import Image, is_image, load_image
+from trompe.values.labels import COCO_LABELS, Labels
+from trompe.values.scene import Scene
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector

@@ -8,7 +8,7 @@ from trompe.cli.output import show, show_json, tell, working
 from trompe.errors import Unattackable
 
 if TYPE_CHECKING:
-    from trompe.plan import Plan
+    from trompe.values.plan import Plan
 
 
 def plan(
@@ -33,10 +33,10 @@ def plan(
     """Plan a believable scene, without touching a pixel."""
     from trompe.cli.inputs import SceneReader, require_fit
     from trompe.context import load_context, load_pspm
-    from trompe.images import pixel_digest
-    from trompe.request import Request
     from trompe.scenes import plan_scene
-    from trompe.selectors import narrowed
+    from trompe.values.images import pixel_digest
+    from trompe.values.request import Request
+    from trompe.values.selectors import narrowed
 
     request, known = Request(target, chosen, count, hide), load_context(context).at(eta)
     table = pspm and load_pspm(pspm)

@@ -36,7 +36,7 @@ def build(
     """Measure a PSPM, and draw it in FILE.html. Running it again resumes."""
     page = out.with_name(f"{out.name}.html")
     with working() as progress:
-        from trompe.loops.measure_pspm import build_pspm
+        from trompe.pspm.measure import build_pspm
         from trompe.report.page import require_replaceable
 
         require_replaceable(page)

@@ -3,19 +3,15 @@
 from trompe.context.build import build_context
 from trompe.context.context import Context
 from trompe.context.pspm import PSPM_FORMAT, Pspm, load_pspm, save_pspm
-from trompe.context.pspm_fit import Attempt, Sighting, fit_pspm
 from trompe.context.store import BUILT_IN, CONTEXT_FORMAT, load_context, save_context
 
 __all__ = [
     "BUILT_IN",
     "CONTEXT_FORMAT",
     "PSPM_FORMAT",
-    "Attempt",
     "Context",
     "Pspm",
-    "Sighting",
     "build_context",
-    "fit_pspm",
     "load_context",
     "load_pspm",
     "save_context",

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trompe.boxes import Floats, to_centres
 from trompe.context.context import Context
-from trompe.context.cooccurrence import Cooccurrence, count_pairs
+from trompe.context.counts import Cooccurrence, Multiplicity, count_multiplicity, count_pairs
 from trompe.context.layouts import Layouts
-from trompe.context.multiplicity import Multiplicity, count_multiplicity
 from trompe.context.placement import fit_placement
 from trompe.context.store import load_context
 from trompe.context.words import cosine_distances, read_vectors
 from trompe.errors import TrompeError
-from trompe.files import PathLike
-from trompe.labels import COCO_LABELS, Labels
+from trompe.storage.files import PathLike
+from trompe.values.boxes import Floats, to_centres
+from trompe.values.labels import COCO_LABELS, Labels
 
 if TYPE_CHECKING:  # the readers are slow to import, and planning does not need them
     from trompe.datasets.dataset import Dataset

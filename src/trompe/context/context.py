@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from trompe.archives import Arrays
-from trompe.boxes import Floats, Ints
-from trompe.context.cooccurrence import Cooccurrence
+from trompe.context.counts import Cooccurrence, Multiplicity
 from trompe.context.layouts import Layouts
-from trompe.context.multiplicity import Multiplicity
 from trompe.context.placement import Placement
 from trompe.context.words import embedded_distances
 from trompe.errors import TrompeError
-from trompe.files import digest
-from trompe.labels import Labels, label_key
+from trompe.storage.archives import Arrays
+from trompe.storage.digests import digest
+from trompe.values.boxes import Floats, Ints
+from trompe.values.labels import Labels, label_key
 
 _HOW_TO_GET_LAYOUTS = (
     "build one with trompe context build ANNOTATIONS --out FILE and pass --context FILE; for COCO, "

@@ -7,8 +7,8 @@ from pathlib import PurePath
 import numpy as np
 from numpy.typing import NDArray
 
-from trompe.boxes import Floats, Ints
-from trompe.labels import Labels
+from trompe.values.boxes import Floats, Ints
+from trompe.values.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trompe.boxes import Floats, Ints, areas, as_array, iou, to_centres, to_corners
-from trompe.labels import Labels, label_key
-from trompe.seeds import generator
+from trompe.storage.digests import generator
+from trompe.values.boxes import Floats, Ints, areas, as_array, iou, to_centres, to_corners
+from trompe.values.labels import Labels, label_key
 
 COMPONENTS = 5
 _BOXES_PER_COMPONENT = 15  # as many as a component has parameters

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from trompe.archives import Format, require_shape
-from trompe.boxes import Floats, Ints
 from trompe.errors import TrompeError
-from trompe.files import PathLike, digest
-from trompe.labels import Labels, label_key
+from trompe.storage.archives import Format, require_shape
+from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
+from trompe.values.boxes import Floats, Ints
+from trompe.values.labels import Labels, label_key
 
 PSPM_FORMAT = Format("PSPM", 1, "trompe pspm build")
 _TABLES = ("chances", "uncertainty", "trials", "successes")

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trompe.archives import Arrays, Format, require_shape
 from trompe.context.context import Context
-from trompe.context.cooccurrence import Cooccurrence
+from trompe.context.counts import Cooccurrence, Multiplicity
 from trompe.context.layouts import Layouts
-from trompe.context.multiplicity import Multiplicity
 from trompe.context.placement import COMPONENTS, Placement
 from trompe.errors import TrompeError, suggestion
-from trompe.files import PathLike
-from trompe.labels import Labels
+from trompe.storage.archives import Arrays, Format, require_shape
+from trompe.storage.files import PathLike
+from trompe.values.labels import Labels
 
 BUILT_IN = ("coco", "voc")
 CONTEXT_FORMAT = Format("context", 1, "trompe context build")

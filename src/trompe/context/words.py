@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from trompe.boxes import Floats
 from trompe.errors import TrompeError, explained
-from trompe.files import require_file
-from trompe.hub import load_pretrained
-from trompe.labels import label_key
+from trompe.storage.files import require_file
+from trompe.storage.hub import load_pretrained
+from trompe.values.boxes import Floats
+from trompe.values.labels import label_key
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _LONGEST_LINE = 1 << 20

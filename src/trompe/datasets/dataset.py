@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from trompe.boxes import Bools, Floats, Ints
 from trompe.datasets.photographs import Folders, Photographs
-from trompe.files import PathLike
-from trompe.labels import Labels
-from trompe.parts import Part
-from trompe.scene import Object, Scene
+from trompe.storage.files import PathLike
+from trompe.values.boxes import Bools, Floats, Ints
+from trompe.values.labels import Labels
+from trompe.values.parts import Part
+from trompe.values.scene import Object, Scene
 
 
 @dataclass(frozen=True, eq=False)

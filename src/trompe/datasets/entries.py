@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trompe.boxes import Box, Floats, Ints, as_array
 from trompe.datasets.dataset import Dataset
-from trompe.datasets.names import bare
-from trompe.datasets.photographs import Folders
+from trompe.datasets.photographs import Folders, bare
 from trompe.errors import TrompeError
-from trompe.labels import Labels
-from trompe.limits import MAX_ANNOTATED_OBJECTS, MAX_SIDE
+from trompe.storage.limits import MAX_ANNOTATED_OBJECTS, MAX_SIDE
+from trompe.values.boxes import Box, Floats, Ints, as_array
+from trompe.values.labels import Labels
 
 
 class Mark(NamedTuple):

@@ -1,5 +1,6 @@
-"""Loading one split of a dataset, or the two that an audit needs."""
+"""From the path that a user gives to one split of the dataset there, or the two of an audit."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -7,18 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
+from trompe.datasets.coco import coco_file, find_coco
 from trompe.datasets.dataset import Dataset
-from trompe.datasets.entries import Entry, Split, assemble, joined
-from trompe.datasets.find import find_source
+from trompe.datasets.entries import Entry, Source, Split, assemble, joined
 from trompe.datasets.photographs import Listings
 from trompe.datasets.splits import UNSPLIT, named_split, training_split, with_role
+from trompe.datasets.tree import Tree
+from trompe.datasets.voc import find_voc, voc_file
+from trompe.datasets.yolo import NAMES_FILES
+from trompe.datasets.yolo_layout import find_yolo_config, find_yolo_labels, yolo_file
 from trompe.errors import TrompeError
-from trompe.files import PathLike
-from trompe.labels import Labels, label_key
-from trompe.limits import MAX_LABELS
+from trompe.storage.files import PathLike
+from trompe.storage.limits import MAX_LABELS
+from trompe.values.labels import Labels, label_key
 
 EVERY_SPLIT = "*"
 _HELD_OUT_EVERY = 5
+# Where a folder holds its annotations in two formats, the first of these is read.
+_FINDERS = (find_yolo_config, find_voc, find_coco, find_yolo_labels)
+_EXPECTED = "give a COCO .json, a folder of VOC .xml files, or a YOLO data.yaml"
 
 
 def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
@@ -114,3 +122,45 @@ class _Reader:
                     return name
                 annotated.append(name)
         return annotated[0] if annotated else None
+
+
+def find_source(given: Path) -> Source:
+    if not given.exists():
+        raise TrompeError(f"no such file or folder: {given}")
+    path = Path(os.path.normpath(given.absolute()))
+    if path.is_dir():
+        return _in_folder(path)
+    extension = Path(path.name.lower().removesuffix(".gz")).suffix
+    if extension == ".xml":
+        return voc_file(path)
+    if extension in (".yaml", ".yml"):
+        return yolo_file(path)
+    if path.name.lower() in NAMES_FILES or extension in (".names", ".data"):
+        return _in_folder(path.parent)
+    if extension == ".txt":
+        return _listed(path)
+    if extension in (".zip", ".tar", ".tgz", ".7z", ".rar"):
+        raise TrompeError(f"{given} is an archive; unpack it and give its folder")
+    return coco_file(path)
+
+
+def _listed(path: Path) -> Source:
+    """A split's list, such as VOC's ImageSets/Main/val.txt or YOLO's train.txt."""
+    image_sets = [folder for folder in path.parents[:2] if folder.name == "ImageSets"]
+    source = _in_folder(image_sets[0].parent if image_sets else path.parent)
+    for name, read in source.splits.items():
+        if name.casefold() == path.stem.casefold():
+            return Source(source.root, {name: read})
+    raise TrompeError(f"{path} is not the list of a split; {_EXPECTED}")
+
+
+def _in_folder(folder: Path) -> Source:
+    tree = Tree(folder)
+    found = [source for find in _FINDERS if (source := find(tree))]
+    if not found:
+        raise TrompeError(f"no annotations in {folder}; {_EXPECTED}")
+    outermost = min(found, key=lambda source: len(source.root.parts))
+    for other in found:
+        if not other.root.is_relative_to(outermost.root):
+            raise TrompeError(f"both {outermost.root} and {other.root} are datasets; give one")
+    return outermost

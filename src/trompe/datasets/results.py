@@ -4,16 +4,16 @@ import math
 from collections import defaultdict
 from pathlib import Path
 
-from trompe.boxes import as_box
 from trompe.datasets.coco import Row, corners, fault, id_key, read_tables, read_without_masks
 from trompe.datasets.entries import Entry
-from trompe.datasets.names import NameIndex, loose_key
+from trompe.datasets.photographs import NameIndex, loose_key
 from trompe.errors import TrompeError
-from trompe.files import PathLike
-from trompe.labels import COCO_LABELS, tidy_label
-from trompe.limits import MAX_ANNOTATED_OBJECTS
-from trompe.scene import Object, Scene
-from trompe.validation import as_flag
+from trompe.storage.files import PathLike
+from trompe.storage.limits import MAX_ANNOTATED_OBJECTS
+from trompe.storage.validation import as_flag
+from trompe.values.boxes import as_box
+from trompe.values.labels import COCO_LABELS, tidy_label
+from trompe.values.scene import Object, Scene
 
 RESULTS_THRESHOLD = 0.5
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trompe.errors import TrompeError
-from trompe.files import opened_bytes
-from trompe.limits import MAX_DATASET_FILES
+from trompe.storage.files import opened_bytes
+from trompe.storage.limits import MAX_DATASET_FILES
 
 _DEPTH = 6
 _SKIPPED = {"__MACOSX", "__pycache__", "node_modules", "site-packages"}

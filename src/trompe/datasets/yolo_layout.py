@@ -1,21 +1,39 @@
-"""Finding a YOLO dataset in a folder: by its data.yaml, or else by its list of class names."""
+"""Finding a YOLO dataset: by its names, or its data.yaml, whose paths may be another machine's."""
 
+import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from trompe.datasets.entries import Source
+import yaml
+
+from trompe.datasets.entries import Source, Split, joined
 from trompe.datasets.splits import UNSPLIT, role, split_in
 from trompe.datasets.tree import Tree, common_folder, head
-from trompe.datasets.yolo import Classes, read_classes
-from trompe.datasets.yolo_config import classes_of, listed_splits, read_config, read_list
-from trompe.datasets.yolo_pairs import NAMES_FILES, pairs_in, read_pairs
-from trompe.errors import TrompeError
+from trompe.datasets.yolo import (
+    NAMES_FILES,
+    Classes,
+    Pair,
+    label_folder,
+    pair_key,
+    pairs_in,
+    read_classes,
+    read_pairs,
+)
+from trompe.errors import TrompeError, explained
+from trompe.storage.files import portable_path, read_lines, read_text
+from trompe.storage.limits import MAX_LABEL_FILE_BYTES
+from trompe.storage.validation import tidy_key
+from trompe.values.labels import tidy_label
 
 _NAMES_KEY = re.compile(rb"(^|[\r\n])\W{0,9}names\W{0,9}:", re.IGNORECASE)
 _LABEL_LINE = re.compile(rb"(^|[\r\n])\W{0,9}\d[\d.]*+([ \t,;]++[-+.\deE]++){4}")
+ClassesIn = Callable[[Path], Classes]
+_EMPTY = ("", "null", "~", "None")
 
 
 def yolo_file(path: Path) -> Source:
@@ -101,3 +119,101 @@ def _nearest(tables: list[Path], folder: Path) -> Classes:
     if not found or any(other.names != found[0].names for other in found):
         raise TrompeError(f"{folder} has YOLO labels, but no classes.txt or data.yaml to name them")
     return found[0]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_LABEL_FILE_BYTES)
+    with explained(f"{path} is not valid YAML"):
+        # This loader builds only text, lists and tables, so a class called `no` stays "no".
+        config = yaml.load(text, yaml.BaseLoader)
+    items = config.items() if isinstance(config, dict) else ()
+    return {tidy_key(key): value for key, value in items if value not in _EMPTY}
+
+
+def classes_of(config: dict[str, Any], path: Path) -> Classes:
+    names = config.get("names")
+    if isinstance(names, str) and (file := _located(portable_path(names), path.parent)):
+        return read_classes(file)
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        key.isdecimal() and isinstance(name, str) and name.strip() for key, name in names.items()
+    ):
+        raise TrompeError(f"{path} needs the classes' names, as in names: [cat, dog]")
+    table = {int(key): tidy_label(name) for key, name in names.items()}
+    return Classes(table, path, "kpt_shape" in config)
+
+
+def listed_splits(config: dict[str, Any], path: Path, classes: Classes) -> Source:
+    root, base = path.parent, config.get("path")
+    base = portable_path(base if isinstance(base, str) else "")
+    source = Source(root, {})
+    for key, value in config.items():
+        is_list = isinstance(value, str) and value.endswith(f"{key}.txt")  # CVAT's own subsets
+        if not role(key) and not is_list:
+            continue
+        written = value if isinstance(value, list) else [value]
+        if not all(isinstance(place, str) for place in written):
+            raise TrompeError(f"{path}: {key} must be a path, or a list of paths")
+        places = {place: _located(base / portable_path(place), root) for place in written}
+        if lost := [place for place, found in places.items() if found is None]:
+            source.absent[key] = f"{path} has {key}: {lost[0]}, which is not there or in {root}"
+        else:
+            found = [place for place in places.values() if place]
+            source.splits[key] = partial(_read_places, found, root, lambda _: classes)
+    return source
+
+
+def _located(written: Path, root: Path) -> Path | None:
+    """Where a path is now: as written, or the longest ending of it that is under `root`."""
+    steps = [step for step in written.parts if step not in ("..", written.anchor)]
+    # An ending keeps the split's name, or a lost valid/images would be taken for images.
+    named = split_in(steps)
+    last = max((at for at, step in enumerate(steps) if step == named), default=len(steps) - 1)
+    endings = [Path(*steps[start:]) for start in range(last + 1)]
+    # Roboflow writes ../train/images for a folder that is beside its data.yaml.
+    inside = [root / ending for ending in endings[:1] if not written.is_absolute()]
+    for place in (
+        *inside,
+        root / written,
+        *(top / e for top in (root, root.parent) for e in endings),
+    ):
+        place = Path(os.path.normpath(place))
+        if os.path.exists(place) or os.path.isdir(label_folder(place)):  # noqa: PTH110, PTH112
+            return place
+    return None
+
+
+def _pairs_of(folder: Path) -> list[Pair]:
+    both = dict.fromkeys((folder, label_folder(folder)))
+    return pairs_in(Tree(place) for place in both if place.is_dir())
+
+
+def _read_places(places: list[Path], root: Path, classes_in: ClassesIn) -> Split:
+    return joined(
+        read_list(place, root, classes_in)
+        if place.is_file()
+        else read_pairs(_pairs_of(place), root, classes_in)
+        for place in places
+    )
+
+
+def read_list(path: Path, root: Path, classes_in: ClassesIn) -> Split:
+    """An image that is listed, and has neither a photograph nor labels here, is passed over."""
+
+    @cache
+    def contents(written: Path) -> tuple[Path, dict[tuple[str, ...], Pair]] | None:
+        folder = _located(written, path.parent) or _located(written, root)
+        if folder is None:
+            return None
+        return folder, {pair_key(p.path.parent, p.path.name): p for p in _pairs_of(folder)}
+
+    pairs: dict[Pair, None] = {}
+    for number, line in read_lines(path):
+        image = portable_path(line.strip('"'))
+        if (found := contents(image.parent)) is None:
+            raise TrompeError(f"{path}, line {number}: {image.parent} is not there or in {root}")
+        folder, by_key = found
+        if pair := by_key.get(pair_key(folder, image.name)):
+            pairs[pair] = None
+    return read_pairs(pairs, root, classes_in)

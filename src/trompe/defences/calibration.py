@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trompe.archives import Format, require_shape
-from trompe.boxes import Floats
 from trompe.errors import TrompeError
-from trompe.files import PathLike, digest
+from trompe.storage.archives import Format, require_shape
+from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
+from trompe.values.boxes import Floats
 
 CALIBRATION_FORMAT = Format("calibration", 1, "trompe calibrate")
 

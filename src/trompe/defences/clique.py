@@ -4,8 +4,8 @@ import numpy as np
 
 from trompe.context import Context
 from trompe.defences.finding import Finding
-from trompe.labels import same_label
-from trompe.scene import Scene
+from trompe.values.labels import same_label
+from trompe.values.scene import Scene
 
 
 def check_clique(scene: Scene, context: Context) -> Finding:

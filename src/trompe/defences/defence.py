@@ -14,10 +14,10 @@ from trompe.context import Context
 from trompe.defences.calibration import Calibration
 from trompe.defences.finding import Finding, Signal
 from trompe.errors import TrompeError, explained
-from trompe.files import digest
-from trompe.images import Image
-from trompe.scene import Scene
-from trompe.spec import Component, load_component
+from trompe.plugins.loading import Plugin, load_plugin
+from trompe.storage.digests import digest
+from trompe.values.images import Image
+from trompe.values.scene import Scene
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
@@ -35,7 +35,7 @@ class Defence:
     it names. It returns a `Finding`, or a score or signals for a calibration to judge.
     """
 
-    function: Component
+    function: Plugin
     context: Context | None
     detector: "Detector | None" = None
     second: "Detector | None" = None
@@ -175,5 +175,5 @@ def _identity(part: Any) -> Any:
 
 def load_defence_function(
     given: str | Callable[..., Any], base: Path = Path(), **options: Any
-) -> Component:
-    return load_component("defence", given, DEFENCES, base, **options)
+) -> Plugin:
+    return load_plugin("defence", given, DEFENCES, base, **options)

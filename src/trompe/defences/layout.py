@@ -7,17 +7,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trompe.boxes import Ints, count_matches, iou, to_corners
 from trompe.context import Context
 from trompe.context.layouts import Layouts
 from trompe.defences.finding import Finding
-from trompe.labels import Labels
-from trompe.scene import Scene
+from trompe.plugins.traits import declares
+from trompe.values.boxes import Ints, count_matches, iou, to_corners
+from trompe.values.labels import Labels
+from trompe.values.scene import Scene
 
 LAYOUT_IOU = 0.5
 PASSING_RECALL = 0.5
 
 
+@declares(needs_layouts=True, needs_size=True)
 def check_layout(scene: Scene, context: Context) -> Finding:
     """The score is 1 − layout recall. The attacker must not have planned from these layouts."""
     layouts = context.require_layouts("the layout check")

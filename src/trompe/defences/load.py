@@ -10,9 +10,9 @@ from trompe.context import Context, load_context
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
 from trompe.defences.defence import Defence, load_defence_function
 from trompe.errors import TrompeError, explained
-from trompe.files import PathLike
-from trompe.images import Image, pixel_digest
-from trompe.spec import CUSTOM
+from trompe.plugins.loading import CUSTOM
+from trompe.storage.files import PathLike
+from trompe.values.images import Image, pixel_digest
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector

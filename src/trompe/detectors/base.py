@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from trompe.boxes import Floats, Ints, as_array
 from trompe.errors import TrompeError, explained
-from trompe.files import digest
-from trompe.images import Image, ImageLike, load_image, through_jpeg
-from trompe.labels import Labels
-from trompe.scene import Object, Scene
+from trompe.storage.digests import digest
+from trompe.values.boxes import Floats, Ints, as_array
+from trompe.values.images import Image, ImageLike, load_image, through_jpeg
+from trompe.values.labels import Labels
+from trompe.values.scene import Object, Scene
 
 if TYPE_CHECKING:
-    from trompe.detectors.surrogate import Network, Surrogate
+    from trompe.detectors.network import Network
 
 UNUSED_LABELS = ("", "n/a", "__background__")
 Side = Annotated[int, Field(ge=32, le=8192)]  # the option `size`
@@ -31,6 +31,8 @@ class Predictions(NamedTuple):
 class Detector:
     """A family supplies `predict`, and `build_network` if it can give gradients."""
 
+    in_memory: str | None = None  # the fingerprint of all the state of an object that was wrapped
+
     def __init__(
         self, name: str, classes: Iterable[str], threshold: float, identity: dict[str, Any]
     ) -> None:
@@ -40,7 +42,7 @@ class Detector:
         self.threshold = threshold
         self.identity = identity  # what decides its answers: weights and settings, never paths
         self.filters: tuple[Callable[[Image], Image], ...] = ()
-        self._network = cache(self.build_network)  # shared with this detector's narrowed copies
+        self.network = cache(self.build_network)  # shared with this detector's narrowed copies
 
     def predict(self, image: Image, threshold: float) -> Predictions:
         """The model's ordinary inference."""
@@ -75,12 +77,6 @@ class Detector:
 
     __call__ = detect
 
-    def surrogate(self) -> "Surrogate":
-        from trompe.detectors.surrogate import Surrogate
-
-        with explained(f"{self.name} cannot be a surrogate"):
-            return Surrogate(self, self._network())
-
     def keeping(self, labels: Labels) -> Self:
         """The same detector, reporting only these labels, all of which it must know."""
         if missing := [label for label in labels if label not in self.labels]:
@@ -106,6 +102,11 @@ class Detector:
     @property
     def fingerprint(self) -> str:
         return digest(self.identity, self.classes, self.threshold)
+
+    @property
+    def key(self) -> str:
+        """What its stored work is filed under."""
+        return digest(self.fingerprint, self.in_memory) if self.in_memory else self.fingerprint
 
     def shares_weights(self, other: "Detector") -> bool:
         return self.identity["weights"] == other.identity["weights"]

@@ -1,26 +1,28 @@
-"""A user's own detector: any object with `labels` and `detect(image)`."""
+"""A user's own object as a detector: a model of a library that we know, or any with `detect`."""
 
 import copy
+import inspect
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trompe.boxes import as_array
 from trompe.detectors.base import Detector, Predictions
-from trompe.detectors.candidates import Candidates
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.surrogate import Network, Truth
+from trompe.detectors.network import Candidates, Network, Targets
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, explained
-from trompe.files import digest
-from trompe.images import Image
-from trompe.labels import Labels
-from trompe.scene import Scene, checked_box
-from trompe.source import source_hash
+from trompe.plugins.fingerprint import named_files
+from trompe.plugins.loading import Spec, checked_options, load_custom
+from trompe.storage.digests import digest
+from trompe.values.boxes import as_array
+from trompe.values.images import Image
+from trompe.values.labels import Labels
+from trompe.values.scene import Scene, checked_box
 
 _PARTS = ("boxes", "labels", "scores")
 
@@ -47,7 +49,7 @@ class CustomDetector(Detector):
         self.hardware = Hardware(next(devices, hardware.device))
         plain = [part for part in parts if isinstance(part, int | float | str | np.ndarray)]
         settings = [p.tobytes().hex() if isinstance(p, np.ndarray) else p for p in plain]
-        weights = digest(source_hash(model), [*map(weights_digest, modules)], settings)
+        weights = digest(_class_source(model), [*map(weights_digest, modules)], settings)
         super().__init__(name, classes, float(getattr(model, "threshold", 0)), {"weights": weights})
 
     @torch.no_grad()
@@ -65,6 +67,13 @@ class CustomDetector(Detector):
         if not hasattr(self.model, "candidates"):
             raise TrompeError("it has no method candidates(images); see docs/detectors.md")
         return _Network(self.model, len(self.classes), self.hardware)
+
+
+def _class_source(model: Any) -> str:
+    try:
+        return digest(inspect.getsource(type(model)))
+    except (OSError, TypeError):
+        return digest(type(model).__qualname__)
 
 
 def _columns(found: Any) -> list[Any]:
@@ -115,7 +124,62 @@ class _Network(Network):
             for some_boxes, some_logits in zip(boxes, logits, strict=True)
         ]
 
-    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
+    def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:
         if not hasattr(self.model, "training_loss"):
-            return super().training_loss(canvas, truth)
-        return self.model.training_loss((canvas / 255).contiguous(), *truth)
+            return super().training_loss(canvas, targets)
+        return self.model.training_loss((canvas / 255).contiguous(), *targets)
+
+
+def load(spec: Spec, base: Path, hardware: Hardware, labels: list[str] | None) -> Detector:
+    """A class or function is called with the options. Anything else is the detector itself."""
+    thing, source = load_custom(spec.name, base)
+    if inspect.isclass(thing) or inspect.isroutine(thing):
+        options = checked_options(thing, spec.options, spec.name)
+        with explained(f"{spec.name} failed to make a detector"):
+            if "device" in inspect.signature(thing).parameters:
+                options.setdefault("device", str(hardware.device))
+            thing = thing(**options)
+    elif spec.options:
+        raise TrompeError(f"{spec.name} is not a class or function, so it takes no options")
+    model, processor = thing if isinstance(thing, tuple) and len(thing) == 2 else (thing, None)
+    detector = adapt(model, processor, spec.name, hardware, labels)
+    settings = {key: (named_files([v], base) or [v])[0] for key, v in spec.options.items()}
+    weights = digest(detector.identity["weights"], source, settings)
+    detector.identity = {**detector.identity, "source_hash": source, "weights": weights}
+    return detector
+
+
+def adapt(
+    model: Any, processor: Any, name: str, hardware: Hardware, labels: list[str] | None
+) -> Detector:
+    if isinstance(model, Detector):
+        if labels:
+            raise TrompeError(f"{model.name} is loaded already; give labels= where you load it")
+        return copy.copy(model)
+    with explained(f"cannot use {name}"):
+        return _by_library(model, processor, name, hardware, labels)
+
+
+def _by_library(
+    model: Any, processor: Any, name: str, hardware: Hardware, labels: list[str] | None
+) -> Detector:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if hasattr(model, "detect"):
+        return CustomDetector(name, model, hardware, labels)
+    if "transformers" in libraries:
+        from trompe.detectors.transformers import TransformersDetector
+
+        if processor is None:
+            raise TrompeError(
+                "a transformers model needs its image processor: wrap(model, processor)"
+            )
+        return TransformersDetector(name, model, processor, hardware, labels)
+    if "ultralytics" in libraries and hasattr(model, "predictor"):
+        from trompe.detectors.ultralytics import UltralyticsDetector
+
+        return UltralyticsDetector(name, model, hardware, labels)
+    from trompe.detectors.torchvision.detector import MODELS, TorchvisionDetector
+
+    if isinstance(model, MODELS):
+        return TorchvisionDetector(name, model, hardware, labels)
+    raise TrompeError("it needs `labels` and a method detect(image); see docs/detectors.md")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trompe.boxes import Floats
+from trompe.values.boxes import Floats
 
 
 @dataclass(frozen=True)

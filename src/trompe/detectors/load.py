@@ -7,18 +7,21 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from trompe.detectors import custom
 from trompe.detectors.base import Detector
 from trompe.detectors.hardware import Hardware, Precision
 from trompe.detectors.weights import read_labels
 from trompe.errors import TrompeError, suggestion
-from trompe.files import PathLike, digest
-from trompe.images import load_image
-from trompe.spec import Spec, checked_options, imported, load_component
-from trompe.validation import tidy_key, validated
+from trompe.plugins.fingerprint import fingerprint
+from trompe.plugins.loading import Spec, checked_options, imported, load_plugin
+from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
+from trompe.storage.validation import tidy_key, validated
+from trompe.values.images import load_image
 
 FAMILIES = {
     "hf": "trompe.detectors.transformers:load",
-    "torchvision": "trompe.detectors.torchvision.load:load",
+    "torchvision": "trompe.detectors.torchvision.detector:load",
     "ultralytics": "trompe.detectors.ultralytics:load",
     "yolox": "trompe.detectors.onnx.load:yolox",
     "nanodet": "trompe.detectors.onnx.load:nanodet",
@@ -61,9 +64,7 @@ def load_detector(
     hardware = Hardware.choose(device, common.precision)
     labels = _names(common.labels, base)
     if spec.is_custom:
-        from trompe.detectors import adapt
-
-        detector = adapt.load(Spec(spec.name, own), base, hardware, labels)
+        detector = custom.load(Spec(spec.name, own), base, hardware, labels)
     else:
         loader = imported(FAMILIES[family])
         own = {tidy_key(key): value for key, value in own.items()}
@@ -89,8 +90,6 @@ def wrap(
     """A detector from a model in memory: transformers (with its processor), torchvision,
     Ultralytics, or your own. It works on a copy, so the model stays as it is.
     """
-    from trompe.detectors.adapt import adapt
-
     name = name or type(model).__name__
     for key in options.keys() - _CommonOptions.__annotations__.keys():
         raise TrompeError(
@@ -98,7 +97,9 @@ def wrap(
         )
     common = validated(_CommonOptions, {**options, "labels": labels}, name)
     hardware = Hardware.choose(device, common.precision)
-    detector = adapt(model, processor, name, hardware, _names(common.labels, Path()))
+    detector = custom.adapt(model, processor, name, hardware, _names(common.labels, Path()))
+    if isinstance(detector, custom.CustomDetector) and not isinstance(model, Detector):
+        detector.in_memory = fingerprint(model)
     return _finished(detector, common, Path())
 
 
@@ -114,7 +115,7 @@ def _finished(detector: Detector, common: _CommonOptions, base: Path) -> Detecto
     if common.jpeg is not None:
         detector = detector.behind_jpeg(common.jpeg)
     if common.preprocess is not None:
-        clean = load_component("preprocess", common.preprocess, {}, base)
+        clean = load_plugin("preprocess", common.preprocess, {}, base)
         detector = detector.behind(
             lambda image: load_image(clean(image.copy())),
             preprocess=digest(clean.source_hash, clean.options),

@@ -9,40 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trompe.boxes import as_array
 from trompe.detectors.base import Detector
-from trompe.detectors.candidates import Candidates
 from trompe.detectors.frame import Frame
-from trompe.detectors.hardware import Hardware
-from trompe.errors import TrompeError
-from trompe.images import Image
-from trompe.labels import Labels
-from trompe.plan import Plan
-from trompe.scene import Scene
-
-Truth = tuple[Tensor, Tensor]  # boxes [N,4] in canvas pixels, and classes [N]
-
-
-class Network:
-    """A family's private copy of its model. Canvases are [B,3,H,W], RGB, 0 to 255."""
-
-    hardware: Hardware
-    fill: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    antialias = False
-    has_attention = False
-    resizes_in_8_bits = True
-    takes_any_size = False
-    nms = 0.5  # the overlap from which two boxes of one label are reported as one
-
-    def frame(self, height: int, width: int) -> Frame:
-        raise NotImplementedError
-
-    def __call__(self, canvases: Tensor) -> list[Candidates]:
-        """Candidates for each canvas, in its pixels."""
-        raise NotImplementedError
-
-    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
-        raise TrompeError("it has no training loss; leave out --loss native")
+from trompe.detectors.network import Candidates, Network
+from trompe.errors import explained
+from trompe.values.boxes import as_array
+from trompe.values.images import Image
+from trompe.values.labels import Labels
+from trompe.values.plan import Plan
+from trompe.values.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -51,6 +26,11 @@ class Surrogate:
 
     detector: Detector
     network: Network
+
+    @classmethod
+    def of(cls, detector: Detector) -> "Surrogate":
+        with explained(f"{detector.name} cannot be a surrogate"):
+            return cls(detector, detector.network())
 
     @property
     def classes(self) -> Labels:
@@ -118,11 +98,11 @@ class Surrogate:
         stretch = [seen.shape[2] / image.shape[2], seen.shape[1] / image.shape[1]] * 2
         boxes = frame.to_canvas(as_array([item.box for item in shown]) * stretch)
         classes = self.classes.positions(str(item.label) for item in shown)
-        truth = (
+        targets = (
             torch.tensor(boxes, dtype=torch.float32, device=self.device),
             torch.tensor(classes, dtype=torch.long, device=self.device),
         )
-        return self.network.training_loss(self.canvas(seen, frame), truth)
+        return self.network.training_loss(self.canvas(seen, frame), targets)
 
 
 def resized_tensor(image: Tensor, size: Sequence[int]) -> Tensor:

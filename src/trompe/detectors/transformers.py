@@ -11,17 +11,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.base import Detector, Predictions, Side
-from trompe.detectors.candidates import Candidates, corners, softmax_log_odds
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.kernels import quickest_kernels
-from trompe.detectors.surrogate import Network, Truth
+from trompe.detectors.network import Candidates, Network, Targets, corners, softmax_log_odds
 from trompe.detectors.tuning import freeze, private_copy, with_norms_folded
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, explained
-from trompe.files import digest
-from trompe.hub import load_pretrained
-from trompe.images import Image
+from trompe.storage.digests import digest
+from trompe.storage.hub import load_pretrained
+from trompe.values.images import Image
 
 _PROBE_SIDE = 256  # gives two-stage models more cells than they have queries
 
@@ -132,10 +131,12 @@ class _Network(Network):
         boxes = corners(outputs.pred_boxes.float()) * _extent(canvases)
         return [Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits, strict=True)]
 
-    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
-        boxes = truth[0] / _extent(canvas)
+    def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:
+        boxes = targets[0] / _extent(canvas)
         centres = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
-        return self._run(canvas, labels=[{"class_labels": truth[1], "boxes": centres}]).loss.float()
+        return self._run(
+            canvas, labels=[{"class_labels": targets[1], "boxes": centres}]
+        ).loss.float()
 
 
 def _extent(canvases: Tensor) -> Tensor:

@@ -15,15 +15,14 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Detector, Predictions, Side
-from trompe.detectors.candidates import Candidates, ProbabilityCandidates, corners
 from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.surrogate import Network, Truth
+from trompe.detectors.network import Candidates, Network, ProbabilityCandidates, Targets, corners
 from trompe.detectors.tuning import freeze, private_copy
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, needs_extra
-from trompe.files import require_file
-from trompe.images import Image
+from trompe.storage.files import require_file
+from trompe.values.images import Image
 
 
 @cache
@@ -156,13 +155,13 @@ class _Network(Network):
             for pair in zip(boxes, rows[..., 4 : 4 + self.classes], strict=True)
         ]
 
-    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
+    def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:
         height, width = canvas.shape[2:]
         outputs = self.model(canvas / 255)[1]
         batch = {
-            "batch_idx": torch.zeros_like(truth[1]).float(),
-            "cls": truth[1][:, None].float(),
-            "bboxes": import_ultralytics().utils.ops.xyxy2xywhn(truth[0], width, height),
+            "batch_idx": torch.zeros_like(targets[1]).float(),
+            "cls": targets[1][:, None].float(),
+            "bboxes": import_ultralytics().utils.ops.xyxy2xywhn(targets[0], width, height),
         }
         head = outputs.get("one2one" if self.end_to_end else "one2many", outputs)
         return self._loss(head, batch)[0].sum()

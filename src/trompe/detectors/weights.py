@@ -11,8 +11,8 @@ import torch
 import yaml
 
 from trompe.errors import TrompeError, explained
-from trompe.files import read_lines, read_text
-from trompe.labels import tidy_label
+from trompe.storage.files import read_lines, read_text
+from trompe.values.labels import tidy_label
 
 
 def weights_digest(model: torch.nn.Module) -> str:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from trompe.attacker import Attempt
 from trompe.cases import Case
 from trompe.defences.clique import check_clique
-from trompe.images import Image, ImageLike, load_image
 from trompe.loops.method import Budget, Method
 from trompe.loops.min_eps import HIGHEST_EPS
 from trompe.perturbers import OnStep
-from trompe.plan import Plan
 from trompe.planners import start_plan
-from trompe.request import Request
 from trompe.result import Result
+from trompe.values.images import Image, ImageLike, load_image
+from trompe.values.plan import Plan
+from trompe.values.request import Request
 from trompe.verdict import Verdict, Victim
 
 WHITEBOX_NOTE = (

@@ -11,15 +11,13 @@ from torch import Tensor
 
 from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
-from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
-from trompe.defences.guard.flattening import flattened
+from trompe.defences.guard.cleanings import CLEANINGS, Cleaning, flattened
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
 from trompe.errors import TrompeError
-from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss
-from trompe.perturbers.loss import plan_distance
-from trompe.plan import Plan
+from trompe.perturbers.descent import ExtraLoss
+from trompe.perturbers.loss import Goal, plan_distance
+from trompe.values.plan import Plan
 from trompe.verdict import meets
 
 T = TypeVar("T")
@@ -65,10 +63,10 @@ class _GuardPenalty:
 
     def __call__(self, image: Tensor, plan: Plan, rng: Generator) -> Tensor:
         assert self.guard.detector is not None
-        surrogate = self.guard.detector.surrogate()
+        surrogate = Surrogate.of(self.guard.detector)
         losses = [_distance(surrogate, *_cleaned(cleaning, image, plan)) for cleaning in CLEANINGS]
         if self.guard.second is not None:
-            losses.append(_distance(self.guard.second.surrogate(), image, plan))
+            losses.append(_distance(Surrogate.of(self.guard.second), image, plan))
         return torch.stack(losses).sum() + _MOTTLING_WEIGHT * self._excess_mottling(image, plan)
 
     def _excess_mottling(self, image: Tensor, plan: Plan) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import TypeVar
 
-from trompe.plan import Plan
+from trompe.values.plan import Plan
 
 T = TypeVar("T")
 DEFAULT_RETRIES = 5

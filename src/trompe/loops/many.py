@@ -8,8 +8,8 @@ from trompe.cases import check_request
 from trompe.errors import TrompeError, Unattackable
 from trompe.loops.campaign import Campaign, Job
 from trompe.progress import Progress
-from trompe.request import ImageRequest
 from trompe.result import Result
+from trompe.values.request import ImageRequest
 
 
 class Tally(NamedTuple):

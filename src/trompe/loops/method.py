@@ -10,8 +10,8 @@ from trompe.errors import TrompeError
 from trompe.loops.evade import first_unnoticed
 from trompe.loops.few_query import DEFAULT_RETRIES, first_success
 from trompe.loops.min_eps import smallest_eps
-from trompe.plan import Plan
 from trompe.planners import few_query_plans
+from trompe.values.plan import Plan
 from trompe.verdict import Verdict
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trompe.images import Image
-from trompe.spec import Component, load_component
+from trompe.plugins.loading import Plugin, load_plugin
+from trompe.values.images import Image
 
 PERTURBERS = {
     "whitebox": "trompe.perturbers.whitebox:whitebox",
@@ -27,7 +27,5 @@ class Perturbed(NamedTuple):
     steps: int
 
 
-def load_perturber(
-    given: str | Callable[..., Any], base: Path = Path(), **options: Any
-) -> Component:
-    return load_component("perturber", given, PERTURBERS, base, **options)
+def load_perturber(given: str | Callable[..., Any], base: Path = Path(), **options: Any) -> Plugin:
+    return load_plugin("perturber", given, PERTURBERS, base, **options)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from trompe.images import Image
 from trompe.perturbers import Perturbed
+from trompe.values.images import Image
 
 
 def noise(

@@ -11,13 +11,11 @@ from torch.nn import functional
 
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import explained
-from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
-from trompe.perturbers.ball import Ball
-from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss, extra_gradient, gradients, torch_generator
-from trompe.perturbers.loss import plan_distance
-from trompe.plan import Plan
+from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients, torch_generator
+from trompe.perturbers.loss import Goal, plan_distance
+from trompe.values.images import Image
+from trompe.values.plan import Plan
 
 Loss = Literal["candidates", "native"]
 
@@ -56,13 +54,14 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
                             pixels[index], plans[index], rng
                         )
                 losses = _losses(surrogate, seen, aims, loss, rngs)
-                torch._foreach_add_(total, gradients(losses, pixels, surrogate.detector.name))
+                slopes = gradients(losses, pixels, surrogate.detector.name)
+                total = [old.add_(new) for old, new in zip(total, slopes, strict=True)]
             if extra_loss:
                 for slope, image, plan, rng in zip(total, pixels, plans, rngs, strict=True):
                     slope += extra_gradient(extra_loss(image, plan, rng), image)
             if mim:
                 total = [gradient.div_(gradient.abs().mean() + 1e-30) for gradient in total]
-                total = momenta = list(torch._foreach_add(momenta, total)) if momenta else total
+                total = momenta = list(map(torch.add, momenta, total)) if momenta else total
             for ball, gradient in zip(balls, total, strict=True):
                 ball.move(gradient.sign(), -step_size)
             if on_step:

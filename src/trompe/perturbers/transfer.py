@@ -13,14 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
-from trompe.images import Image, shrunk
 from trompe.perturbers import OnStep, Perturbed
-from trompe.perturbers.ball import Ball
-from trompe.perturbers.gradients import ExtraLoss, extra_gradient, gradients
+from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.softening import softened
-from trompe.perturbers.view_loss import importance, view_loss
-from trompe.perturbers.views import Mosaic, mosaic
-from trompe.plan import Plan
+from trompe.perturbers.views import Mosaic, importance, mosaic, view_loss
+from trompe.values.images import Image, shrunk
+from trompe.values.plan import Plan
 
 STEPS_PER_EFFORT = 200
 _WORKING_SIZE = 1024

@@ -1,4 +1,4 @@
-"""Random views of the objects under attack, as unknown detectors might see them.
+"""Random views of the objects under attack, as unknown detectors might see them, and their loss.
 
 Several small views share one canvas, so that a network with a fixed input is used in full.
 """
@@ -12,8 +12,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.functional import softplus
+from torchvision.ops import box_iou
 
-from trompe.boxes import Floats, Ints, areas, as_array
+from trompe.detectors.network import Candidates
+from trompe.values.boxes import Floats, Ints, areas, as_array
+from trompe.values.labels import Labels
+from trompe.values.plan import Plan, PlannedObject
 
 _SEEN_SIZES = (300, 1100)  # the longer side to which detectors resize an image
 _MOST_TILES = 3  # along one side
@@ -23,6 +28,7 @@ _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a 
 _VISIBLE_SHARE = 0.6
 _CLOSE_UP_ZOOM = 1.3
 _GREY = 114
+_HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
 class Mosaic(NamedTuple):
@@ -133,3 +139,28 @@ def _photographed(views: Tensor, rng: Generator) -> Tensor:
     views = torch.lerp(steady.mean((2, 3), keepdim=True), views, kept)
     lit = (views - _GREY) * views.new_tensor(gain) + views.new_tensor(_GREY + shift)
     return (lit + torch.from_numpy(noise).to(views.device)).clamp(0, 255)
+
+
+def importance(item: PlannedObject) -> float:
+    return 4.0 if item.role == "victim" else 1.0 if item.changes else 0.25
+
+
+def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels) -> Tensor:
+    """Raise each object's planned label on the candidates that fit it, and lower all others."""
+    considered, raised = (5, 1) if candidates.one_to_one else (40, 8)
+    overlaps = box_iou(candidates.boxes.new_tensor(view.boxes), candidates.boxes.detach())
+    nearest = overlaps.nan_to_num().topk(min(considered, overlaps.shape[1]), dim=1)
+    everything = candidates.log_odds(nearest.indices.flatten()).unflatten(0, nearest.indices.shape)
+    losses = []
+    for index, log_odds, overlap in zip(view.objects, everything, nearest.values, strict=True):
+        item = plan.objects[index]
+        log_odds = log_odds - 20 * (0.45 - overlap[:, None]).relu()  # a poor fit counts for less
+        loss = log_odds.new_zeros(())
+        if item.label is not None:
+            column = classes.position(item.label)
+            leading = log_odds[:, column].topk(min(raised, len(log_odds))).values
+            loss = softplus(_HIGH - leading).mean()
+            log_odds = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
+        loss = loss + softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
+        losses.append(importance(item) * loss)
+    return torch.stack(losses).sum()

@@ -9,16 +9,14 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
 
-from trompe.detectors.candidates import Candidates
+from trompe.detectors.network import Candidates
 from trompe.detectors.surrogate import Surrogate
-from trompe.images import Image
 from trompe.perturbers import OnStep, Perturbed
-from trompe.perturbers.ball import Ball
-from trompe.perturbers.goal import Goal
-from trompe.perturbers.gradients import ExtraLoss, extra_gradient, gradients
-from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, plan_distance
+from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
+from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, Goal, plan_distance
 from trompe.perturbers.softening import softened
-from trompe.plan import Plan
+from trompe.values.images import Image
+from trompe.values.plan import Plan
 
 _MOMENTUM = 0.65
 _LARGE = 16_000_000  # pixels: past this, memory is saved by not rounding until the end

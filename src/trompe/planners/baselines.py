@@ -3,11 +3,11 @@
 from numpy.random import Generator
 
 from trompe.context import Context
-from trompe.plan import Plan
 from trompe.planners.helpers import force_overlaps, without_spare_targets
 from trompe.planners.start import barred_labels, start_plan
-from trompe.request import Request
-from trompe.scene import Scene
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene
 
 
 def plan_single(scene: Scene, request: Request, context: Context, rng: Generator) -> Plan:

@@ -4,17 +4,16 @@ import math
 
 from numpy.random import Generator
 
-from trompe.boxes import normalised
 from trompe.context import Context
 from trompe.errors import TrompeError
-from trompe.labels import label_key
-from trompe.plan import Plan
 from trompe.planners.helpers import without_spare_targets
-from trompe.planners.layout_match import Query
-from trompe.planners.layout_search import best_match
+from trompe.planners.layout_match import Query, best_match
 from trompe.planners.start import start_plan
-from trompe.request import Request
-from trompe.scene import Scene
+from trompe.values.boxes import normalised
+from trompe.values.labels import label_key
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene
 
 
 def plan_glow(

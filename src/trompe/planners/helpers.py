@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from trompe.boxes import Floats, Ints, iou
 from trompe.context import Context
-from trompe.plan import MATCH_IOU, Plan
 from trompe.planners.start import barred_labels
+from trompe.values.boxes import Floats, Ints, iou
+from trompe.values.plan import MATCH_IOU, Plan
 
 
 def force_overlaps(plan: Plan) -> tuple[Plan, list[int]]:

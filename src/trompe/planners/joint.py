@@ -5,18 +5,17 @@ from collections import Counter
 import numpy as np
 from numpy.random import Generator
 
-from trompe.boxes import Floats, Ints
 from trompe.context import Context, Pspm
 from trompe.errors import TrompeError
-from trompe.labels import label_key
-from trompe.plan import Plan
-from trompe.planners.cliques import LabelGraph
+from trompe.planners.cliques import CUT_SHORT, LabelGraph, best_clique
 from trompe.planners.helpers import preference_order, settled_labels, without_spare_targets
-from trompe.planners.search import CUT_SHORT, best_clique
 from trompe.planners.start import barred_labels, start_plan
 from trompe.planners.zqa import labelled_from
-from trompe.request import Request
-from trompe.scene import Scene
+from trompe.values.boxes import Floats, Ints
+from trompe.values.labels import label_key
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene
 
 _LEAST_CHANCE = 1e-3
 _ODD_PLACE = 1_000.0  # dearer than many changes, so a label sits oddly only as a last resort

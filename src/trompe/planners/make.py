@@ -12,24 +12,22 @@ from numpy.random import Generator
 
 from trompe.context import Context, Pspm
 from trompe.errors import TrompeError, explained
-from trompe.labels import label_key
-from trompe.limits import MAX_PLANNED_OBJECTS
-from trompe.plan import Plan
 from trompe.planners.helpers import without_spare_targets
-from trompe.planners.hide import plan_hiding
-from trompe.planners.measures import measured
-from trompe.planners.start import start_plan
-from trompe.request import Request
-from trompe.scene import Scene, checked_box
-from trompe.spec import Component, Spec, load_component
+from trompe.planners.start import measured, plan_hiding, start_plan
+from trompe.plugins.loading import Plugin, Spec, load_plugin
+from trompe.storage.limits import MAX_PLANNED_OBJECTS
+from trompe.values.labels import label_key
+from trompe.values.plan import Plan
+from trompe.values.request import Request
+from trompe.values.scene import Scene, checked_box
 
 PLANNERS = {
     "single": "trompe.planners.baselines:plan_single",
     "agnostic": "trompe.planners.baselines:plan_agnostic",
     "same": "trompe.planners.baselines:plan_same",
     "zqa": "trompe.planners.zqa:plan_zqa",
-    "zqa-pspm": "trompe.planners.zqa_pspm:plan_zqa_pspm",
-    "few-query": "trompe.planners.few_query:plan_few_query",
+    "zqa-pspm": "trompe.planners.zqa:plan_zqa_pspm",
+    "few-query": "trompe.planners.zqa:plan_few_query",
     "glow": "trompe.planners.glow:plan_glow",
     "joint": "trompe.planners.joint:plan_joint",
 }
@@ -37,21 +35,21 @@ DEFAULT_PLANNER = "joint"
 
 
 def load_planner(
-    given: str | Spec | Component | Callable[..., Plan], base: Path = Path(), **options: Any
-) -> Component:
-    if isinstance(given, Component):
+    given: str | Spec | Plugin | Callable[..., Plan], base: Path = Path(), **options: Any
+) -> Plugin:
+    if isinstance(given, Plugin):
         return given
     spec = Spec.parse(given) if isinstance(given, str) else given
     if isinstance(spec, Spec) and "pspm" in spec.with_options(**options).options:
         raise TrompeError("a PSPM is not an option of the planner; give it with --pspm FILE")
-    return load_component("planner", spec, PLANNERS, base, **options)
+    return load_plugin("planner", spec, PLANNERS, base, **options)
 
 
 def make_plan(
     scene: Scene,
     request: Request,
     context: Context,
-    planner: Component,
+    planner: Plugin,
     rng: Generator,
     pspm: Pspm | None = None,
 ) -> Plan:

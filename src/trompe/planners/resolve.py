@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from trompe.boxes import iou
 from trompe.context import Context
 from trompe.errors import TrompeError, suggestion
-from trompe.labels import Labels, same_label
-from trompe.limits import MAX_PLANNED_OBJECTS
-from trompe.plan import MATCH_IOU
-from trompe.request import ALL, DRAWN_TARGETS, Request, Selector
-from trompe.scene import Scene
-from trompe.selectors import select_object, with_label
+from trompe.storage.limits import MAX_PLANNED_OBJECTS
+from trompe.values.boxes import iou
+from trompe.values.labels import Labels, same_label
+from trompe.values.plan import MATCH_IOU
+from trompe.values.request import ALL, DRAWN_TARGETS, Request, Selector
+from trompe.values.scene import Scene
+from trompe.values.selectors import select_object, with_label
 
 _WAY_TO_FARTHEST = {"near": 0.05, "mid": 0.5, "far": 0.95}
 

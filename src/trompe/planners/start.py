@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from trompe.boxes import as_box, normalised, to_corners
 from trompe.context import Context
 from trompe.errors import TrompeError
-from trompe.labels import Labels, label_key
-from trompe.limits import MAX_PLANNED_OBJECTS
-from trompe.plan import Plan, PlannedObject
-from trompe.request import ALL, Request
-from trompe.scene import Scene
-from trompe.seeds import generator
-from trompe.selectors import select_object, with_label
+from trompe.storage.digests import generator
+from trompe.storage.limits import MAX_PLANNED_OBJECTS
+from trompe.values.boxes import as_box, normalised, to_corners
+from trompe.values.labels import Labels, label_key
+from trompe.values.plan import Plan, PlannedObject
+from trompe.values.request import ALL, Request
+from trompe.values.scene import Scene
+from trompe.values.selectors import select_object, with_label
 
 
 def start_plan(scene: Scene, request: Request, context: Context) -> Plan:
@@ -88,3 +88,36 @@ def _doubts(targets: list[str], context: Context) -> list[str]:
 def barred_labels(plan: Plan) -> Labels:
     """What no helper may be: in R3 the targets, since their number is asked for."""
     return Labels(plan.request.targets if plan.request.kind == "R3" else ())
+
+
+def plan_hiding(scene: Scene, request: Request, context: Context) -> Plan:
+    """Hide what is asked and what lies on it, then the helpers in most conflict, if any are."""
+    plan = start_plan(scene, request, context)
+    in_the_way = plan.at_victims(plan.boxes)
+    hidden = [index for index in plan.helpers if index in in_the_way]
+    staying = sorted(set(plan.helpers) - set(hidden), key=lambda at: (plan.objects[at].score, at))
+    labels = scene.labels
+    while (conflicts := context.cooccurrence.conflicts([labels[at] for at in staying])).any():
+        hidden.append(staying.pop(int(conflicts.argmax())))
+    if not hidden:
+        return plan
+    names = ", ".join(dict.fromkeys(labels[index] for index in hidden))
+    return plan.relabel(dict.fromkeys(hidden)).noting(
+        f"The plan hides {len(hidden)} more ({names}), which would be reported at the same place "
+        "or fail the clique check."
+    )
+
+
+def measured(plan: Plan, context: Context) -> Plan:
+    """Adds `consistent` (the clique check), `changes`, and `placement` (the mean w_target)."""
+    centres = normalised(plan.boxes, plan.width, plan.height)
+    densities = [
+        context.placement.density(label, centres[index])[0]
+        for index in plan.victims
+        if (label := plan.objects[index].label) is not None
+    ]
+    return plan.noting(
+        consistent=context.cooccurrence.is_consistent(plan.labels),
+        changes=sum(item.changes for item in plan.objects),
+        placement=float(np.mean(densities)) if densities else None,
+    )

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trompe.drawing import magnified_difference, with_boxes
 from trompe.errors import TrompeError
-from trompe.images import Image, load_image, pixel_digest
-from trompe.plan import Plan
 from trompe.report.page import photograph, short_names, write_page
+from trompe.report.sentences import check_strength
 from trompe.report.table import Table
-from trompe.report.wording import check_strength
 from trompe.result import read_result
-from trompe.scene import Scene
-from trompe.stats import Rate
+from trompe.studies.stats import Rate
+from trompe.values.drawing import magnified_difference, with_boxes
+from trompe.values.images import Image, load_image, pixel_digest
+from trompe.values.plan import Plan
+from trompe.values.scene import Scene
 from trompe.verdict import outcome_of
 
 _MOST_PICTURED = 40

@@ -7,11 +7,11 @@ from typing import Any
 from trompe.audits.summary import OWN, REQUESTS, TRANSFER
 from trompe.report import gallery
 from trompe.report.page import short_names, write_page
+from trompe.report.sentences import check_strength
 from trompe.report.study import shortened, write_study_files
 from trompe.report.table import Table
-from trompe.report.wording import check_strength
-from trompe.stats import Rate
 from trompe.studies.results import Results
+from trompe.studies.stats import Rate
 from trompe.studies.store import Store
 
 _MOST_LABELS = 8

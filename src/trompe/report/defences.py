@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trompe.boxes import Floats
 from trompe.report.figures import Curve, curves
 from trompe.report.table import Table
-from trompe.stats import Rate
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, grouped
+from trompe.studies.stats import Rate
 from trompe.studies.store import Row
+from trompe.values.boxes import Floats
 
 EQUAL_FALSE_ALARMS = 0.05
 

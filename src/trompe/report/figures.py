@@ -10,11 +10,11 @@ from matplotlib import colormaps, rc_context
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from trompe.boxes import Floats, to_corners
 from trompe.context import Context
 from trompe.report.page import data_uri
-from trompe.seeds import generator
-from trompe.stats import Rate
+from trompe.storage.digests import generator
+from trompe.studies.stats import Rate
+from trompe.values.boxes import Floats, to_corners
 
 _PLAIN_TEXT: Any = {
     "text.parse_math": False,

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from trompe.drawing import with_boxes
 from trompe.errors import TrompeError
-from trompe.files import digest
-from trompe.images import Image, load_image
 from trompe.report.attacks import clean_image
 from trompe.report.page import photograph
 from trompe.report.rates import outcome
-from trompe.scene import Scene
+from trompe.storage.digests import digest
 from trompe.studies.results import Results
 from trompe.studies.rows import grouped
 from trompe.studies.store import Row
+from trompe.values.drawing import with_boxes
+from trompe.values.images import Image, load_image
+from trompe.values.scene import Scene
 
 GALLERY_SIZE = 48
 

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trompe.errors import TrompeError
-from trompe.files import write_atomically
-from trompe.images import Image, encode_jpeg
+from trompe.storage.files import write_atomically
+from trompe.values.images import Image, encode_jpeg
 
 _MARK = b'<meta name="generator" content="Trompe">'
 

@@ -1,5 +1,6 @@
 """A study's fooling rates, and what lies behind them."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -8,14 +9,26 @@ from statistics import mean
 from typing import Any
 
 from trompe.report.table import Table
-from trompe.stats import Rate, paired_difference
 from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.stats import Rate, paired_difference
 from trompe.studies.store import Row
 from trompe.verdict import outcome_of
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
+_CELL = ("request", "method", "eps", "victim")
+_SHARES = ("rate", "low", "high", "hit_rate", "at_least_rate")
+_MEANS = (
+    "followed",
+    "strays",
+    "placement",
+    "layout_recall",
+    "eps_used",
+    "queries",
+    "steps",
+    "seconds",
+)
 
 
 def by_victim(
@@ -159,3 +172,14 @@ def mean_of(rows: Sequence[Row], key: str) -> float:
 
 def _joined(target: Any) -> str:
     return ", ".join(target) if isinstance(target, list) else target or "(hidden)"
+
+
+def summary(rows: Sequence[Row]) -> Table:
+    lines = []
+    for values, group in grouped(rows, *_CELL).items():
+        rate, done = fooled(group), [row for row in group if counts(row)]
+        shares = rate.value, *rate.interval, *(fooled(group, k).value for k in ("hit", "at_least"))
+        means = (mean_of(done, key) for key in _MEANS)
+        figures = [None if math.isnan(value) else round(value, 4) for value in (*shares, *means)]
+        lines.append([*values, len(group), rate.n, rate.successes, *figures])
+    return Table("Summary", [*_CELL, "cases", "n", "fooled", *_SHARES, *_MEANS], lines)

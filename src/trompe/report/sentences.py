@@ -1,12 +1,11 @@
-"""What a study's report says in words."""
+"""What reports say in words."""
 
 from collections import defaultdict
 from statistics import median
 
-from trompe.report.wording import check_strength
-from trompe.stats import Rate
 from trompe.studies.results import Results
 from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.stats import Rate
 
 
 def finding(results: Results) -> str:
@@ -61,3 +60,16 @@ def notes(results: Results) -> list[str]:
             "so its rows tell nothing of how well other detectors resist."
         )
     return [*found, *results.manifest["notes"]]
+
+
+def check_strength(false_alarms: Rate, single_caught: Rate) -> str:
+    """A fooling rate means little unless the check catches something, and spares clean images."""
+    if not single_caught.n:
+        return ""
+    text = (
+        f"The clique check flags {false_alarms} of the clean images, and would catch "
+        f"{single_caught} of plans that change only what was asked."
+    )
+    if not single_caught.successes:
+        text += " It catches none of those here, so getting past it shows nothing."
+    return text

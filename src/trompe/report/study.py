@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trompe.files import write_atomically, write_json
 from trompe.report import defences, gallery, rates, sentences
 from trompe.report.figures import Curve, curves, rate_curve, smallest_eps_curve
 from trompe.report.page import short_names, write_page
-from trompe.report.summary import summary
+from trompe.report.rates import summary
 from trompe.report.table import Table
+from trompe.storage.files import write_atomically, write_json
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
 from trompe.studies.results import Results

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from trompe.boxes import iou
-from trompe.labels import Labels, label_key
-from trompe.scene import Scene
 from trompe.studies.coco import coco_dataset, xywh
 from trompe.studies.draw import Truth
 from trompe.studies.results import Results
+from trompe.values.boxes import iou
+from trompe.values.labels import Labels, label_key
+from trompe.values.scene import Scene
 
 RECALL_IOU = 0.5
 CLEAN = ("clean", None)

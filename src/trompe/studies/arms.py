@@ -7,7 +7,7 @@ from typing import Any
 from trompe.errors import TrompeError
 from trompe.loops.method import Budget, Method
 from trompe.planners import DEFAULT_PLANNER
-from trompe.spec import Component, Spec
+from trompe.plugins.loading import Plugin, Spec
 from trompe.studies.config import Study
 
 
@@ -22,7 +22,7 @@ class Arm:
     attack_key: str
 
 
-def identity_of(component: Component) -> Any:
+def identity_of(component: Plugin) -> Any:
     """A user's part is known by its source, so that moving its file redoes nothing."""
     return component.source_hash or component.name, dict(component.options)
 

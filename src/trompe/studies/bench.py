@@ -10,14 +10,14 @@ from trompe.context import load_context
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
 from trompe.errors import TrompeError, explained
-from trompe.files import digest
 from trompe.loops.evade import evading
 from trompe.loops.method import Method
-from trompe.request import Request
-from trompe.spec import Spec
+from trompe.plugins.loading import Spec
+from trompe.storage.digests import digest
 from trompe.studies.arms import Arm, identity_of, method_names
 from trompe.studies.config import MethodTable, Study
 from trompe.studies.victims import load_victims
+from trompe.values.request import Request
 
 
 class Bench:

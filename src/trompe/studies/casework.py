@@ -7,13 +7,13 @@ from functools import partial
 from trompe.errors import TrompeError
 from trompe.loops.method import Budget
 from trompe.perturbers import OnStep
-from trompe.plan import Plan
 from trompe.studies.arms import Arm
 from trompe.studies.bench import Bench
 from trompe.studies.draw import StudyCase
 from trompe.studies.record import Attack, CaseRecord, scene_key
 from trompe.studies.rows import blank_row, clean_row, result_fields
 from trompe.studies.store import Row, Store
+from trompe.values.plan import Plan
 from trompe.verdict import Verdict, Victim, judge
 
 

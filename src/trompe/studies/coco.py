@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from trompe.labels import Labels
 from trompe.studies.draw import Truth
 from trompe.studies.results import Results
+from trompe.values.labels import Labels
 
 
 def as_coco(results: Results) -> dict[str, Any]:

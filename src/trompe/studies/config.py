@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from trompe.errors import TrompeError, explained, suggestion
-from trompe.files import read_text
 from trompe.loops.few_query import DEFAULT_RETRIES
-from trompe.request import Request, parse_eps, request_from_dict
-from trompe.validation import tidy_key, validated
+from trompe.storage.files import read_text
+from trompe.storage.validation import tidy_key, validated
+from trompe.values.request import Request, parse_eps, request_from_dict
 
 
 def _listed(value: Any) -> Any:

@@ -13,15 +13,16 @@ from pydantic import BaseModel
 from trompe.cases import Case
 from trompe.datasets import EVERY_SPLIT, Dataset, load_dataset
 from trompe.errors import TrompeError, explained
-from trompe.files import digest, portable_path
-from trompe.images import list_images
-from trompe.parts import Part
 from trompe.progress import Progress
-from trompe.request import ImageRequest, Request, read_requests
 from trompe.result import relative_path
+from trompe.storage.digests import digest
+from trompe.storage.files import portable_path
+from trompe.storage.validation import validated
 from trompe.studies.bench import Bench
 from trompe.studies.sights import Sights
-from trompe.validation import validated
+from trompe.values.images import list_images
+from trompe.values.parts import Part
+from trompe.values.request import ImageRequest, Request, read_requests
 
 Truth = list[dict[str, Any]]  # label, box, and whether to ignore it, as a crowd or a difficult one
 

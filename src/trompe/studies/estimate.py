@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import TrompeError
-from trompe.images import Image, load_image
-from trompe.perturbers.gradients import check_gradient
+from trompe.perturbers.descent import check_gradient
 from trompe.perturbers.transfer import STEPS_PER_EFFORT, transfer
-from trompe.spec import Component
+from trompe.plugins.loading import Plugin
 from trompe.studies.arms import Arm
 from trompe.studies.bench import Bench
 from trompe.studies.draw import StudyCase
 from trompe.studies.record import CaseRecord
 from trompe.studies.store import Store
+from trompe.values.images import Image, load_image
 
 _USUAL_WHITEBOX_STEPS = 30
 _USUAL_REPEATS = 3  # of a method that attacks until it succeeds
@@ -88,7 +88,7 @@ def _step_seconds(surrogates: Sequence[Surrogate], image: Image, in_turns: bool)
     return sum(_seconds(partial(check_gradient, s, image)) for s in surrogates)
 
 
-def _attack_seconds(perturber: Component, step: Callable[[bool], float]) -> float:
+def _attack_seconds(perturber: Plugin, step: Callable[[bool], float]) -> float:
     default = inspect.signature(perturber.function).parameters.get("steps")
     steps = perturber.options.get("steps", default and default.default)
     in_turns = getattr(perturber.function, "__module__", None) == transfer.__module__

@@ -11,14 +11,14 @@ from trompe.cases import Case
 from trompe.defences.finding import Finding
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError
-from trompe.files import digest
-from trompe.images import Image, load_image, pixel_digest, save_image
 from trompe.perturbers import OnStep
-from trompe.plan import Plan
-from trompe.scene import Object, Scene
+from trompe.storage.digests import digest
 from trompe.studies.arms import Arm
 from trompe.studies.draw import StudyCase
 from trompe.studies.store import Row, Store
+from trompe.values.images import Image, load_image, pixel_digest, save_image
+from trompe.values.plan import Plan
+from trompe.values.scene import Object, Scene
 from trompe.verdict import Victim
 
 _FAINT_SCORE = 0.05  # mAP needs more than the detector would report

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trompe.files import digest, write_atomically, write_json_lines
+from trompe.storage.digests import digest
+from trompe.storage.files import write_atomically, write_json_lines
 from trompe.studies.store import Record, Row, Store
 
 _BULKY = ("plan", "scene")

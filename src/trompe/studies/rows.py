@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from trompe.boxes import areas
 from trompe.cases import Case
 from trompe.context import Context
 from trompe.defences.finding import Finding
 from trompe.loops.method import Outcome
 from trompe.planners import start_plan
-from trompe.scene import Scene
-from trompe.stats import Rate
 from trompe.studies.draw import StudyCase
+from trompe.studies.stats import Rate
 from trompe.studies.store import Row
+from trompe.values.boxes import areas
+from trompe.values.scene import Scene
 from trompe.verdict import Verdict, Victim
 
 

@@ -4,7 +4,6 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
 
-from trompe.parts import Part
 from trompe.progress import Progress
 from trompe.result import versions
 from trompe.studies.bench import Bench
@@ -12,6 +11,7 @@ from trompe.studies.casework import work_on
 from trompe.studies.draw import Drawer, StudyCase
 from trompe.studies.estimate import Estimate, estimate
 from trompe.studies.store import Store
+from trompe.values.parts import Part
 
 
 def dry_run(bench: Bench, store: Store, shard: Part, progress: Progress) -> Estimate:

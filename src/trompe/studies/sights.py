@@ -7,9 +7,10 @@ from typing import Any
 
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError, explained
-from trompe.files import digest, file_digest, read_json, require_file, write_atomically
-from trompe.images import load_image, pixel_digest
-from trompe.scene import Scene
+from trompe.storage.digests import digest, file_digest
+from trompe.storage.files import read_json, require_file, write_atomically
+from trompe.values.images import load_image, pixel_digest
+from trompe.values.scene import Scene
 
 _SAVE_AFTER = 30.0  # seconds
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trompe.errors import TrompeError
-from trompe.files import (
+from trompe.storage.files import (
     check_version,
     exclusive,
     read_json,

@@ -8,7 +8,7 @@ from trompe.defences.defence import Defence
 from trompe.defences.load import load_defence
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError
-from trompe.spec import Spec
+from trompe.plugins.loading import Spec
 from trompe.studies.config import Study
 from trompe.verdict import Victim
 

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
-from trompe.boxes import Floats
-from trompe.defences.guard.flattening import flattened
 from trompe.detectors.surrogate import as_image, as_tensor
-from trompe.images import Image, shrunk, through_jpeg
+from trompe.values.boxes import Floats
+from trompe.values.images import Image, shrunk, through_jpeg
+
+_REACHES = (1, 2, 4)  # pixels
+_STRONG_EDGE = 40.0  # grey levels
 
 
 @dataclass(frozen=True)
@@ -40,3 +44,17 @@ CLEANINGS = (
     Cleaning(size=416, flatten=True),
     Cleaning(size=288, share=0.7, quality=60),
 )
+
+
+def flattened(pixels: Tensor) -> Tensor:
+    """A float image [3,H,W], smoothed but for its strong edges (after Perona and Malik, 1990).
+
+    An attack can draw its label only in low contrast. This wipes the drawing and leaves the object.
+    """
+    for reach in _REACHES:
+        for axis, other in ((1, (0, 0)), (2, ())):
+            if (length := pixels.shape[axis] - reach) > 0:
+                edges = pixels.narrow(axis, reach, length) - pixels.narrow(axis, 0, length)
+                flow = edges * ((edges * edges).mean(0) / (-2 * _STRONG_EDGE**2)).exp() / 4
+                pixels = pixels + pad(flow, (*other, 0, reach)) - pad(flow, (*other, reach, 0))
+    return pixels

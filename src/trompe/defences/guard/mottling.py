@@ -10,7 +10,7 @@ gradient of the very thing that is measured.
 from collections.abc import Callable
 from typing import Any
 
-from trompe.boxes import Floats
+from trompe.values.boxes import Floats
 
 MEASURED_AT = 640  # the longer side, at most
 _COARSE, _FINE = 6, 1  # pixels: the size of an attack's blotches, and that of a sensor's grain

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trompe.boxes import Bools, Floats, areas, iou
 from trompe.defences.finding import Signal
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
-from trompe.images import Image, shrunk
-from trompe.labels import label_key
-from trompe.plan import MATCH_IOU
-from trompe.scene import Object, Scene
+from trompe.values.boxes import Bools, Floats, areas, iou
+from trompe.values.images import Image, shrunk
+from trompe.values.labels import label_key
+from trompe.values.plan import MATCH_IOU
+from trompe.values.scene import Object, Scene
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector

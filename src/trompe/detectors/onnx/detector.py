@@ -19,11 +19,11 @@ from trompe.detectors.onnx.recognition import class_count, detection_rows
 from trompe.detectors.onnx.session import Session
 from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, explained, needs_extra
-from trompe.images import Image
-from trompe.labels import COCO_LABELS
+from trompe.values.images import Image
+from trompe.values.labels import COCO_LABELS
 
 if TYPE_CHECKING:
-    from trompe.detectors.surrogate import Network
+    from trompe.detectors.network import Network
 
 _MAX_CANDIDATES = 30_000
 

@@ -8,15 +8,14 @@ import torch
 from onnx import ModelProto
 from torch import Tensor, fx
 
-from trompe.detectors.candidates import Candidates, ProbabilityCandidates
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.network import Candidates, Network, ProbabilityCandidates
 from trompe.detectors.onnx import heads
 from trompe.detectors.onnx.conversion import converted, last_convolutions
 from trompe.detectors.onnx.detector import OnnxDetector
 from trompe.detectors.onnx.graph import repaired, with_free_batch
 from trompe.detectors.onnx.recognition import detection_rows
-from trompe.detectors.surrogate import Network
 from trompe.detectors.tuning import freeze
 from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, one_line

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from trompe.detectors.weights import names_in_order
 from trompe.errors import TrompeError, explained
-from trompe.files import digest, file_digest, require_file
+from trompe.storage.digests import digest, file_digest
+from trompe.storage.files import require_file
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 

@@ -9,10 +9,9 @@ from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import box_iou
 
-from trompe.detectors.candidates import Candidates, softmax_log_odds
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.surrogate import Network, Truth
+from trompe.detectors.network import Candidates, Network, Targets, softmax_log_odds
 from trompe.detectors.tuning import freeze, with_norms_folded
 
 
@@ -93,9 +92,9 @@ class TorchvisionNetwork(Network):
             for pair in zip(boxes.split(counts), logits.split(counts), strict=True)
         ]
 
-    def training_loss(self, canvas: Tensor, truth: Truth) -> Tensor:
+    def training_loss(self, canvas: Tensor, wanted: Targets) -> Tensor:
         images, features = self._features(canvas)
-        targets = [{"boxes": truth[0], "labels": truth[1]}]
+        targets = [{"boxes": wanted[0], "labels": wanted[1]}]
         model = self.model
         if isinstance(model, detection.FasterRCNN):
             # Only the flags that ask for losses: norms and dropout stay as in inference.
@@ -113,7 +112,7 @@ class TorchvisionNetwork(Network):
         elif isinstance(model, detection.ssd.SSD):
             anchors = arguments[2][0]
             unmatched = torch.full((len(anchors),), -1, device=anchors.device)
-            overlaps = box_iou(truth[0], anchors)
+            overlaps = box_iou(wanted[0], anchors)
             arguments.append([model.proposal_matcher(overlaps) if len(overlaps) else unmatched])
         return torch.stack([*model.compute_loss(*arguments).values()]).sum()
 

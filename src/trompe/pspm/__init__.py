@@ -1,0 +1,1 @@
+"""Measuring ZQA's PSPM. The table itself is in `context`, where planners find it."""

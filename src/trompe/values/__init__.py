@@ -1,0 +1,1 @@
+"""Plain values: images, scenes, requests and plans. None of them needs torch."""
