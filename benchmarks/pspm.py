@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import trompe
-from trompe.assembly import make_attacker
+from trompe.engine.setup import Setup
 from trompe.progress import Progress
-from trompe.pspm.measure import attempts_of, survey
+from trompe.pspm.measure import survey, trials_of
 from trompe.storage.digests import generator
 from trompe.studies.stats import Rate, mean_with_interval
 from trompe.values.images import list_images
@@ -60,7 +60,7 @@ def single_attacks(attacker, design, eps, journal_stem, part):
         if number not in done and part.holds(number):
             request = trompe.Request(target, index)
             plan = trompe.start_plan(photograph.scene, request, attacker.context)
-            (attempt,) = attempts_of(attacker, photograph, plan, eps)
+            (attempt,) = trials_of(attacker, photograph, plan, eps)
             with Path(f"{journal_stem}-{part.number}.jsonl").open("a") as journal:
                 journal.write(json.dumps([number, attempt[:3]]) + "\n")
     done = finished()
@@ -103,7 +103,11 @@ def main():
     options.folder.mkdir(parents=True, exist_ok=True)
     paths, detector = list_images([options.photographs]), trompe.load_detector(options.surrogate)
     context = trompe.load_context(options.context)
-    attacker = make_attacker([detector], context, "single", f"whitebox,steps={STEPS}")
+    attacker = (
+        Setup(detector, context=context)
+        .method(options.eps, "single", f"whitebox,steps={STEPS}")
+        .attacker
+    )
     labels = attacker.context.labels.by_name()
     fitting, held = (survey(paths[start::2], attacker, Progress()) for start in (0, 1))
     design = held_out_design(held, labels, options.held_out)

@@ -51,40 +51,39 @@ def time_calls(owner, method, kind, seconds, running):
 
 
 def measure(text):
-    from trompe import images
-    from trompe.attacker import Attacker
     from trompe.defences.defence import Defence
     from trompe.detectors.base import Detector
+    from trompe.engine import store
+    from trompe.engine.attacker import Attacker
     from trompe.progress import Progress
     from trompe.report.study import write_study_report
-    from trompe.studies import record, sights
-    from trompe.studies.bench import Bench
+    from trompe.studies import cases, run
     from trompe.studies.config import read_study
+    from trompe.studies.folder import Folder
     from trompe.studies.results import Results
-    from trompe.studies.run import run
-    from trompe.studies.store import Store
+    from trompe.studies.study import Study
+    from trompe.values import images
     from trompe.values.parts import Part
 
-    with tempfile.TemporaryDirectory() as folder:
-        path, store = Path(folder, "study.toml"), Store(Path(folder, "out"))
+    with tempfile.TemporaryDirectory() as temporary:
+        path, folder = Path(temporary, "study.toml"), Folder(Path(temporary, "out"))
         path.write_text(text, encoding="utf-8")
-        bench = Bench(read_study(path), Path())
-        bench.attacker.check()
+        study = Study(read_study(path), Path())
         seconds, running = Counter(), []
         work = (Detector, "detect"), (Attacker, "plan"), (Attacker, "perturb")
         for owner, method in (*work, (Defence, "__call__")):
             time_calls(owner, method, "work", seconds, running)
         for owner, function in (
-            (sights, "load_image"),
-            (record, "load_image"),
+            (cases, "load_image"),
+            (store, "load_image"),
             (images, "encode_png"),
         ):
             time_calls(owner, function, "images", seconds, running)
         began, wall = time.process_time(), time.perf_counter()
-        with store.opened():
-            run(bench, store, Part(), Progress())
+        with folder.opened():
+            run.work(study, folder, run.prepare(study, folder, Part(), Progress())[0], Progress())
             ran = time.process_time()
-            write_study_report(results := Results.read(store))
+            write_study_report(results := Results.read(folder))
         total = time.process_time() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

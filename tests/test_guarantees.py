@@ -13,6 +13,7 @@ from hypothesis import given, settings, strategies as st
 import toy
 import trompe
 from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.perturbers import load_perturber
 
 SCENE = ["cup", "spoon", "person"]
 PERTURBERS = ["whitebox", "pgd", "tog", "transfer", "noise"]
@@ -61,6 +62,12 @@ def test_2_no_budget_gives_the_clean_image(toy_world, perturber):
     result = attack(toy_world, image, eps=0, perturber=perturber)
     assert np.array_equal(result.image, image)
     assert not result.fooled
+    # The engine spares itself the call, so the perturber's own answer is asked for too.
+    function = load_perturber(perturber, steps=few_steps(perturber)["steps"])
+    surrogate, rng = Surrogate.of(trompe.wrap(toy.Toy())), np.random.default_rng(0)
+    ((perturbed, steps),) = function([image], [result.plan], [surrogate], 0, [rng])
+    assert np.array_equal(perturbed, image)
+    assert steps == (0 if perturber == "noise" else 4)
 
 
 def test_3_the_model_is_left_as_it_was(toy_world):

@@ -11,10 +11,9 @@ from statistics import mean
 
 import trompe
 from trompe.defences.layout import check_layout
-from trompe.studies.results import Results
-from trompe.studies.rows import counts, grouped
+from trompe.studies.folder import Folder
+from trompe.studies.results import Results, counts, grouped
 from trompe.studies.stats import mean_with_interval
-from trompe.studies.store import Store
 from trompe.values.scene import Object, Scene
 
 
@@ -42,7 +41,7 @@ def plan_passes(row, context):
 
 
 def main():
-    results, context = Results.read(Store(Path(sys.argv[1]))), trompe.load_context(sys.argv[2])
+    results, context = Results.read(Folder(Path(sys.argv[1]))), trompe.load_context(sys.argv[2])
     surrogate = results.manifest["surrogates"][0]["name"]
     whole = (row for _, rows, _, _ in results.whole() for row in rows)
     victims = grouped(filter(counts, whole), "victim")

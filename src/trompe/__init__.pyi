@@ -12,16 +12,17 @@ from .defences.calibration import Calibration as Calibration, load_calibration a
 from .defences.finding import Finding as Finding, Signal as Signal
 from .detectors.base import Detector as Detector
 from .detectors.load import load_detector as load_detector, wrap as wrap
+from .engine.case import check_scene as check_scene, plan_scene as plan_scene
+from .engine.result import Result as Result
+from .engine.verdict import Verdict as Verdict
 from .errors import TrompeError as TrompeError, Unattackable as Unattackable
 from .planners import start_plan as start_plan
 from .pspm.measure import build_pspm as build_pspm
-from .result import Result as Result
-from .scenes import check_scene as check_scene, plan_scene as plan_scene
+from .studies.audit.compare import compare as compare
 from .values.images import load_image as load_image
 from .values.plan import Plan as Plan
 from .values.request import Request as Request
 from .values.scene import Object as Object, Scene as Scene, load_scene as load_scene
-from .verdict import Verdict as Verdict
-from .workflows import audit as audit, compare as compare, study as study
+from .workflows import audit as audit, study as study
 
 __version__: str

@@ -4,34 +4,22 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from trompe.assembly import (
-    Part,
-    check_pspm,
-    default_perturber,
-    make_attacker,
-    require_unseen_layouts,
-    routed_options,
-)
-from trompe.context import Context, Pspm, load_context
+from trompe.context import Context, Pspm
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
-from trompe.defences.defence import DEFENCES
+from trompe.defences.defence import DEFENCES, unnamed
 from trompe.defences.finding import Finding
-from trompe.defences.load import fit_calibration, load_defence, unfitted
+from trompe.defences.load import fit_calibration, load_defence, split_files, unfitted
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
+from trompe.engine.campaign import Campaign
+from trompe.engine.result import Result
+from trompe.engine.setup import Detectors, Setup
 from trompe.errors import TrompeError
-from trompe.loops.campaign import Campaign
-from trompe.loops.evade import evading
-from trompe.loops.few_query import DEFAULT_RETRIES
-from trompe.loops.method import Method
-from trompe.result import Result
+from trompe.plugins.loading import PluginLike, load_plugin
 from trompe.storage.files import PathLike
 from trompe.values.images import ImageLike, list_images, load_image
-from trompe.values.request import Request, parse_eps
+from trompe.values.request import DEFAULT_RETRIES, Request, parse_eps
 from trompe.values.scene import Scene
-from trompe.verdict import Victim
-
-Detectors = str | Detector | Sequence[str | Detector]
 
 
 def attack(
@@ -51,8 +39,8 @@ def campaign(
     surrogates: Detectors,
     victims: Detectors = (),
     *,
-    planner: Part | None = None,
-    perturber: Part | None = None,
+    planner: PluginLike | None = None,
+    perturber: PluginLike | None = None,
     eps: int | str = 10,
     context: PathLike | Context = "coco",
     eta: float | None = None,
@@ -60,11 +48,11 @@ def campaign(
     pspm: PathLike | Pspm | None = None,
     any_pspm: bool = False,
     retries: int = DEFAULT_RETRIES,
-    defences: Sequence[Part] = (),
+    defences: Sequence[PluginLike] = (),
     defender_context: PathLike | Context | None = None,
     calibration: PathLike | Calibration | None = None,
     second: str | Detector | None = None,
-    evade: Part | None = None,
+    evade: PluginLike | None = None,
     device: str | None = None,
     **options: Any,
 ) -> Campaign:
@@ -74,78 +62,43 @@ def campaign(
     the perturber's.
     """
     budget = parse_eps(eps)
-    known = load_context(context)
-    checked = known if defender_context is None else load_context(defender_context)
-    if eta is not None:
-        known, checked = known.at(eta), checked.at(eta)
-    loaded: dict[object, Detector] = {}
-    sources = _detectors(surrogates, device, loaded)
-    targets = _detectors(victims, device, loaded) or sources
-    chosen = perturber or (
-        "whitebox" if evade or budget == "min" else default_perturber(sources, targets)
-    )
-    routed = routed_options(options, planner, chosen, others=campaign.__kwdefaults__ or ())
-    attacker = make_attacker(sources, known, planner, chosen, seed, pspm, routed[0], routed[1])
-    if not any_pspm:
-        check_pspm(attacker, budget)
-
-    parts = list(dict.fromkeys([*([evade] if evade else []), *defences]))
-    fitted = None if calibration is None else load_calibration(calibration)
-    judged = [_victim(target, checked, parts, fitted, second, device) for target in targets]
-    guards = [guard for victim in judged for guard in victim.defences.values()]
-    for guard in guards:
-        require_unseen_layouts(guard, attacker)
-    method = Method(attacker, retries)
-    if evade:
-        method = Method(evading(attacker, guards[0]), retries, guards[0].name)
-    method.check(budget)
-    if budget != 0:
-        method.attacker.check()
-    return Campaign(method, tuple(judged), budget)
+    contexts: Any = {"context": context, "defender_context": defender_context, "eta": eta}
+    setup = Setup(surrogates, victims, **contexts, seed=seed, device=device)
+    names = _defend(setup, [*([evade] if evade else []), *defences], calibration, second)
+    evaded = names[0] if evade else None
+    method = setup.method(budget, planner, perturber, options, pspm, any_pspm, retries, evaded)
+    settings = method.attacker.describe() | {"eps": budget, "evade": evaded}
+    for key, one in (("context", setup.known), ("defender_context", setup.checked)):
+        settings[key] = {"name": one.name, "digest": one.digest, "eta": one.cooccurrence.eta}
+    settings["victims"] = [victim.detector.describe() for victim in setup.victims]
+    asks = {"retries": retries} if method.attacker.planner.traits.further_plans else {}
+    return Campaign(setup, method, settings | asks)
 
 
-def _victim(
-    detector: Detector,
-    context: Context,
-    parts: Sequence[Part | None],
-    calibration: Calibration | None,
-    second: str | Detector | None,
-    device: str | None,
-) -> Victim:
-    context = context.fitted_to(detector.labels)
-    name = calibration.made_for["defence"]["name"] if calibration else None
-    if calibration and name in DEFENCES and name not in parts:
-        parts = [*parts, name]
-    elif calibration and not parts:
-        parts = [None]  # to be told to name it
-    if second is not None and not parts:
+def _defend(setup: Setup, named: Sequence[Any], calibration: Any, second: Any) -> list[str]:
+    """The calibration goes to the defence that it was made for, which is added if it is ours."""
+    named, position = list(dict.fromkeys(named)), 0
+    if calibration is not None:
+        made_for = (calibration := load_calibration(calibration)).made_for["defence"]
+        plugins = (load_plugin("defence", split_files(one)[0], DEFENCES) for one in named)
+        fits = [
+            (unnamed(p.describe()) == unnamed(made_for), p.name == made_for["name"])
+            for p in plugins
+        ]
+        if not any(map(any, fits)) and (made_for["name"] in DEFENCES or not named):
+            named, fits = [*named, None], [*fits, (True, True)]
+        position = fits.index(max(fits))
+    elif second is not None and not named:
         raise TrompeError("a second detector is for the guard; give its --calibration too")
-    calibrated = parts.index(name) if name in parts else 0
-    defences = {}
-    for position, part in enumerate(parts):
-        own: dict[str, Any] = (
-            {"calibration": calibration, "second": second} if position == calibrated else {}
-        )
-        defence = load_defence(part, detector, context=context, device=device, **own)
-        defences[defence.name] = defence
-    return Victim(detector, context, defences)
-
-
-def _detectors(
-    given: Detectors, device: str | None, loaded: dict[object, Detector]
-) -> list[Detector]:
-    names = list(given) if isinstance(given, list | tuple) else [given]
-    for name in names:
-        if name not in loaded:
-            loaded[name] = load_detector(name, device=device)  # type: ignore[arg-type]
-    return [loaded[name] for name in dict.fromkeys(names)]
+    files = {"calibration": calibration, "second": second}
+    return [setup.defend(one, **files if at == position else {}) for at, one in enumerate(named)]
 
 
 def calibrate(
     images: PathLike | Iterable[ImageLike],
     detector: str | Detector,
     *,
-    defence: Part = "guard",
+    defence: PluginLike = "guard",
     second: str | Detector | None = None,
     false_alarms: float = 0.05,
     context: PathLike | Context = "coco",
@@ -174,7 +127,7 @@ class Guarded:
         detector: str | Detector,
         calibration: PathLike | Calibration | None = None,
         *,
-        defence: Part | None = None,
+        defence: PluginLike | None = None,
         second: str | Detector | None = None,
         context: PathLike | Context = "coco",
         device: str | None = None,

@@ -1,7 +1,12 @@
-"""How long work tells of itself. This one is silent; the commands draw theirs on stderr."""
+"""How long work tells of itself, and keeps to a time."""
+
+import time
+from dataclasses import dataclass
 
 
 class Progress:
+    """This one is silent; the commands draw theirs on stderr."""
+
     def start(self, what: str, total: float, done: float = 0) -> None:
         """A new stage begins."""
 
@@ -15,4 +20,26 @@ class Progress:
         """For a perturber, where its steps are the stage."""
         if step == 1:
             self.start("steps", steps)
-        self.advance()
+        if step:
+            self.advance()
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that nothing records it as a detector's or a perturber's failure."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float  # on the monotonic clock
+
+    @property
+    def left(self) -> float:
+        return self.at - time.monotonic()
+
+    def share(self, share: float) -> "Deadline":
+        """When that share of what is left will have passed."""
+        return Deadline(self.at - max(self.left, 0) * (1 - share))
+
+    def enforce(self, *_: int) -> None:
+        if self.left <= 0:
+            raise OutOfTime

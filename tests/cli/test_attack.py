@@ -1,9 +1,15 @@
 import json
+import os
+import re
 import shutil
+from itertools import count
 
 import pytest
 
 import toy
+from trompe.engine.result import read_result
+from trompe.report.attacks import summary
+from trompe.storage.files import exclusive
 from trompe.values.images import load_image, save_image
 
 
@@ -181,7 +187,7 @@ def test_an_index_is_that_of_detect_though_the_context_ignores_some_labels(cli, 
 
 
 def test_in_a_batch_only_the_image_at_fault_fails(attack, tmp_path, monkeypatch):
-    monkeypatch.setattr("trompe.attacker.Attacker.batch_size", 8)
+    monkeypatch.setattr("trompe.engine.attacker.Attacker.batch_size", 8)
     save_image(tmp_path / "wide.bmp", toy.picture(["cup"], size=(32, 128))[0])
     (tmp_path / "fussy.py").write_text(
         "def keep(images, *_): return [(x, 1 // (x.shape[0] - 32)) for x in images]"
@@ -198,3 +204,78 @@ def test_the_page_draws_the_smallest_eps_and_a_free_stem_is_used(attack, tmp_pat
     assert [record["output"] for record in done.json] == ["a-2.png", "b.png"]
     assert "data:image/png" in (tmp_path / "report.html").read_text()
     assert "not a folder" in attack("a.png", "--hide", "cup", out="b.bmp/inside").err
+
+
+def test_the_page_pools_only_like_runs(attack, tmp_path):
+    runs = [
+        ["--target", "zebra", "--object", "cup"],
+        ["--target", "bird", "--object", "cup", "--seed", 1],
+        ["--hide", "cup"],
+        ["--target", "zebra", "--object", "cup", "--steps", 1],
+        [
+            "--target",
+            "zebra",
+            "--object",
+            "cup",
+            "--surrogate",
+            f"python:{toy.__file__}:Toy,gain=2",
+        ],
+    ]
+    for number, arguments in enumerate(runs):
+        shutil.copy("a.png", f"{number}.png")
+        assert attack(f"{number}.png", *arguments).code == 0
+    records = [read_result(path) for path in sorted((tmp_path / "out").glob("*.json"))]
+    rows = summary(records).rows
+    assert [row[2].n for row in rows] == [2, 1, 1, 1, 1]
+    assert (
+        sum("steps=1" in row[1] for row in rows) == sum("hide cup" in row[1] for row in rows) == 1
+    )
+
+
+def test_a_second_run_into_the_input_folder_leaves_its_own_results_alone(attack, tmp_path):
+    for name in ("empty.png", "broken.jpg"):
+        (tmp_path / name).unlink()
+    for _ in range(2):
+        done = attack(".", "--target", "zebra", "--json", out=".")
+        assert [record["output"] for record in done.json] == ["a-2.png"]
+    assert [path.name for path in tmp_path.glob("*.json")] == ["a-2.json"]
+
+
+def test_a_second_process_is_turned_away(attack, tmp_path):
+    with exclusive(tmp_path / "out/.lock", "out"):
+        done = attack("a.png", "--target", "zebra")
+        assert (done.code, "another process is working on out" in done.err) == (2, True)
+        assert not list(tmp_path.glob("out/*.png"))
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_a_kill_while_saving_leaves_no_orphan(attack, cli, tmp_path, monkeypatch, renames):
+    done, rename = count(), os.replace
+
+    def dying(*paths):
+        if next(done) >= renames:
+            raise SystemExit(137)
+        rename(*paths)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", dying)
+        assert attack("a.png", "--target", "zebra").code == 137
+    if renames:
+        assert cli("report", "out").code == 0
+        assert "a.png was cut short" in (tmp_path / "out/report.html").read_text()
+    assert attack("a.png", "--target", "zebra").code == 0
+    assert sorted(path.name for path in tmp_path.glob("out/a*")) == ["a.json", "a.png"]
+
+
+def test_the_longest_names_are_attacked_too(attack):
+    names = ["x" * 251 + ".png", "x" * 250 + "y.png", "x" + "é" * 125 + ".png"]
+    for name in names:
+        shutil.copy("a.png", name)
+    done = attack(*names, "--target", "zebra", "--json")
+    assert (done.code, len({record["output"] for record in done.json})) == (0, 3)
+
+
+def test_progress_never_passes_its_total(attack, monkeypatch):
+    monkeypatch.setattr("trompe.cli.output._LOG_EVERY", -1)
+    done = attack("a.png", "--target", "zebra", "--perturber", "pgd", "--steps", 3)
+    assert max(map(int, re.findall(r"steps: (\d+) of 3", done.err))) == 3

@@ -8,8 +8,8 @@ from studies.lab import lines, where
 import toy
 import trompe
 from trompe.studies.accuracy import CLEAN, accuracies
+from trompe.studies.folder import Folder
 from trompe.studies.results import Results
-from trompe.studies.store import Store
 from trompe.values.images import load_image
 
 
@@ -37,7 +37,7 @@ def reference_map(truth, detector, files):
 def test_map_agrees_with_pycocotools_on_the_exported_dataset(studied):
     truth, rows = COCO(studied.out / "attacked.coco.json"), studied.rows()
     clean = {case["id"]: case["image"] for case in lines(studied.out / "cases.jsonl")}
-    measured = accuracies(Results.read(Store(studied.out)))
+    measured = accuracies(Results.read(Folder(studied.out)))
     assert len(measured) == 2 * (1 + 4)
     assert any(0.1 < accuracy.map < 0.9 for accuracy in measured.values())
     for (_, victim, *cell), accuracy in measured.items():

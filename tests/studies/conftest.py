@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 from studies.lab import Lab
 
-from trompe.attacker import Attacker
 from trompe.defences.defence import Defence
 from trompe.detectors.base import Detector
+from trompe.engine.attacker import Attacker
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(owner, method, counted)
 
-    count(Attacker, "perturb", lambda _, images, *rest: {"attacks": len(images)})
+    count(Attacker, "perturb", lambda _, batch, *rest: {"attacks": len(batch)})
     count(Attacker, "plan", lambda *_: ["plans"])
     count(Detector, "detect", lambda detector, *_: [detector.name])
     count(Defence, "__call__", lambda defence, *_: [defence.name])
     # Timing the detectors for the estimate is no part of the work on any case.
-    monkeypatch.setattr("trompe.studies.estimate._seconds", lambda *_: 0.0)
+    monkeypatch.setattr("trompe.studies.run._seconds", lambda *_: 0.0)
     return counts

@@ -5,13 +5,11 @@ from studies.lab import RANDOM, ZQA, error_line, lines
 from torchvision.models import list_models
 
 import toy
-from trompe.assembly import routed_options
 from trompe.context import load_context
 from trompe.detectors.load import load_detector
-from trompe.perturbers import load_perturber
-from trompe.planners import load_planner
-from trompe.studies.arms import method_names
+from trompe.engine.setup import load_pair
 from trompe.studies.config import read_study
+from trompe.studies.study import method_names
 
 SAMPLE = """
 images = "val2017"
@@ -40,7 +38,7 @@ def test_the_sample_is_ready_to_run_as_printed(lab, cli, monkeypatch):
         detector.name = name
         return detector
 
-    monkeypatch.setattr("trompe.studies.bench.load_detector", stand_in)
+    monkeypatch.setattr("trompe.engine.setup.load_detector", stand_in)
     (lab.folder / "val2017").symlink_to(lab.world.images)
     (lab.folder / "sample.toml").write_text(SAMPLE)
     (estimate,) = cli(
@@ -124,6 +122,5 @@ def test_the_papers_protocols_name_real_parts_and_options(name):
     for victim in study.victims:
         assert victim.partition(",")[0].removeprefix("torchvision:") in list_models()
     for method in study.methods:
-        planning, perturbing = routed_options(method.model_extra, method.planner, method.perturber)
-        load_planner(method.planner, **planning)
-        assert load_perturber(method.perturber, **perturbing).options["loss"] == "native"
+        _, perturber = load_pair(method.planner, method.perturber, method.model_extra, Path())
+        assert perturber.options["loss"] == "native"

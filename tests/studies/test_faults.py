@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 from studies.lab import DETECTOR, ZQA, error_line, lines, where
 
-from trompe.studies.store import Store
+from trompe.studies.folder import Folder
 
 
 @pytest.mark.parametrize("writes", [0, 2, 6, 12])
@@ -91,7 +91,7 @@ def test_someone_elses_files_are_left_alone(lab, cli):
 
 def test_a_second_process_is_turned_away(lab, cli):
     rows = lab.run()
-    with Store(lab.out).opened():
+    with Folder(lab.out).opened():
         for command in (["study", lab.write(cases=5), "--out", lab.out], ["report", lab.out]):
             assert "another process is working on" in error_line(cli(*command))
     assert lab.rows() == rows

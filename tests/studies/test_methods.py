@@ -4,7 +4,7 @@ import pytest
 from studies.lab import SINGLE, ZQA, error_line, lines, where
 
 import trompe
-from trompe.attacker import Attacker
+from trompe.engine.attacker import Attacker
 from trompe.values.parts import Part
 
 ROUGHNESS = """
@@ -38,7 +38,7 @@ def test_the_smallest_eps_fools_and_one_less_does_not(lab, calls):
     assert (less["fooled"], enough["attacked"], calls["attacks"]) == (False, row["attacked"], 0)
 
 
-def test_a_batch_attacks_together_and_gives_the_same_verdicts(lab, monkeypatch):
+def test_a_batch_attacks_together_and_gives_the_same_verdicts(lab, calls, monkeypatch):
     def verdicts(rows):
         return [(row["case"], row["plan"], row["fooled"]) for row in rows]
 

@@ -1,5 +1,6 @@
 """Studies in real processes: killed, and on Dask. All give the rows of a plain run."""
 
+import os
 import random
 import signal
 import subprocess
@@ -111,7 +112,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows(lab, cli, calls):
     assert calls["attacks"] == 0  # in this process
 
 
-def test_a_local_cluster_listens_only_on_loopback_and_has_no_dashboard(lab):
+def test_a_local_cluster_listens_only_on_loopback_and_has_no_dashboard(lab, monkeypatch):
     pytest.importorskip("distributed")
     import psutil
     from distributed import Scheduler
@@ -136,11 +137,14 @@ def test_a_local_cluster_listens_only_on_loopback_and_has_no_dashboard(lab):
                 connection.close()
 
     plain = lab.run("plain")
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    environment = dict(os.environ)
     workflows.study(lab.write(), lab.out, cluster="local", workers=1, progress=Watcher())
     assert {address.ip for address in addresses} == {"127.0.0.1"}
     assert set(dashboards) == {404}
     assert lab.rows() == plain
     assert listening() == before
+    assert os.environ == environment
 
 
 def test_workers_are_only_for_a_local_cluster(lab, cli):

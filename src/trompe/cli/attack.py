@@ -6,10 +6,13 @@ from typer import Option
 
 from trompe.cli import options
 from trompe.cli.output import show, show_json, tell, working
-from trompe.errors import TrompeError
+from trompe.errors import TrompeError, Unattackable
 
 if TYPE_CHECKING:
     from trompe.values.request import ImageRequest
+
+# The options that the command reads itself. All others go to `campaign` by name.
+_OWN = "surrogates victims defences out inputs requests target chosen count hide json".split()
 
 
 def attack(
@@ -78,53 +81,43 @@ def attack(
     json: options.Json = False,
 ) -> None:
     """Attack images, and write each result and a report."""
-    jobs = _jobs(inputs, requests, (target, chosen, count, hide))
+    settings = {key: value for key, value in locals().items() if key not in _OWN}
+    settings |= {key: settings[key] or None for key in ("literal", "mim", "dim")}
+    from trompe.report.attacks import strength, summary, write_attack_page
     from trompe.report.page import require_replaceable
+    from trompe.storage.files import exclusive
 
+    jobs = _jobs(inputs, requests, (target, chosen, count, hide), out)
     require_replaceable(out / "report.html")
-    with working() as progress:
+    records, problems, failed = [], [], 0
+    with exclusive(out / ".lock", str(out)), working() as progress:
         from trompe.api import campaign
-        from trompe.loops.many import Tally, attack_many
-        from trompe.report.attacks import strength, summary, write_attack_page
 
-        prepared = campaign(
-            surrogates,
-            victims or (),
-            planner=planner,
-            perturber=perturber,
-            eps=eps,
-            steps=steps,
-            context=context,
-            eta=eta,
-            seed=seed,
-            pspm=pspm,
-            any_pspm=any_pspm,
-            retries=retries,
-            defences=defences or (),
-            defender_context=defender_context,
-            calibration=calibration,
-            second=second,
-            evade=evade,
-            device=device,
-            effort=effort,
-            loss=loss,
-            mim=mim or None,
-            dim=dim or None,
-            **options.planner_options(literal, criterion),
-        )
-        records, skipped, failed = tally = Tally([], [], [])
+        prepared = campaign(surrogates, victims or (), defences=defences or (), **settings)
+        progress.start("images", len(jobs))
         try:
-            attack_many(prepared, jobs, out, tally, progress)
+            for path, result in prepared.save_all(jobs, out, progress):
+                if not isinstance(result, TrompeError):
+                    records.append(result)
+                elif len(jobs) == 1:
+                    raise result
+                else:
+                    problems.append(
+                        str(result) if str(path) in str(result) else f"{path}: {result}"
+                    )
+                    failed += not isinstance(result, Unattackable)
+                    progress.say(f"skipped: {problems[-1]}")
+                progress.advance()
         finally:  # also after Ctrl-C
-            if any(tally):
-                page = write_attack_page(out, [*skipped, *failed])
+            if records or problems:
+                page = write_attack_page(out, problems)
     for record in records:
         show_json(record) if json else show_verdicts(record)
     say = tell if json else show
     if len(jobs) > 1:
         say(
             f"\n{len(records)} of {len(jobs)} attacked; "
-            f"{len(skipped)} had nothing to attack, and {len(failed)} failed."
+            f"{len(problems) - failed} had nothing to attack, and {failed} failed."
         )
         for victim, method, fooled, hit, followed, _ in summary(records).rows:
             say(f"{victim} ({method}): fooled {fooled}, hit {hit}, plan followed {followed}")
@@ -137,8 +130,9 @@ def attack(
 
 
 def _jobs(
-    inputs: list[Path] | None, requests: Path | None, asked: tuple[Any, ...]
+    inputs: list[Path] | None, requests: Path | None, asked: tuple[Any, ...], out: Path
 ) -> list["ImageRequest"]:
+    from trompe.engine.result import read_result
     from trompe.storage.files import require_file
     from trompe.values.images import list_images
     from trompe.values.request import ImageRequest, Request, read_requests
@@ -151,15 +145,19 @@ def _jobs(
         return read_requests(requests)
     if not inputs:
         raise TrompeError("name images or a folder to attack, or give --requests FILE")
-    paths = list_images(inputs)
+    # A folder that is also --out stands for its own images, and not for earlier results in it.
+    results = {p.with_suffix(".png").resolve() for p in out.glob("*.json") if read_result(p)}
+    paths = [p for p in list_images(inputs) if p in inputs or p.resolve() not in results]
+    if not paths:
+        raise TrompeError(f"{out} holds only earlier results; to attack them, use another --out")
     if len(paths) == 1:
         require_file(paths[0])
     return [ImageRequest(path, Request(*asked), {}) for path in paths]
 
 
 def show_verdicts(record: dict[str, Any]) -> None:
+    from trompe.engine.verdict import outcome_of
     from trompe.values.plan import Plan
-    from trompe.verdict import outcome_of
 
     queries = f", {record['queries']} queries" if record["queries"] else ""
     effort = f"ε = {record['eps']}, {record['steps']} steps, {record['seconds']:.1f} s{queries}"
@@ -167,4 +165,6 @@ def show_verdicts(record: dict[str, Any]) -> None:
     for verdict in record["verdicts"]:
         show(f"  {outcome_of(verdict)}: {verdict['detector']}: {verdict['reason']}")
         for name, finding in verdict["defences"].items():
-            show(f"  {name} {'flags' if finding['flagged'] else 'passes'} it: {finding['reason']}")
+            if finding["reason"] not in verdict["reason"]:
+                decision = "flags" if finding["flagged"] else "passes"
+                show(f"  {name} {decision} it: {finding['reason']}")

@@ -73,9 +73,9 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Compare two audits. Exits 1 unless the new model is shown to be no worse."""
-    from trompe.audits.compare import compare_audits
+    import trompe
 
-    comparison = compare_audits(old, new, options.share(max_drop))
+    comparison = trompe.compare(old, new, options.share(max_drop))
     if json:
         show_json(comparison.to_dict())
     else:

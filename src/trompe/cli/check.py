@@ -56,7 +56,7 @@ def check(
         progress.start("checking", len(paths))
         for path in paths:
             try:
-                for seen in reader.read(path, needs_size=guard.name == "layout"):
+                for seen in reader.read(path, needs_size=guard.plugin.traits.needs_size):
                     if guard.context:
                         require_fit(seen, guard.context)
                     found = guard(seen.scene, seen.image)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trompe.context import Context
 from trompe.datasets.results import load_scenes
+from trompe.engine.result import read_result
 from trompe.errors import TrompeError
-from trompe.result import read_result
 from trompe.storage.files import require_file
 from trompe.values.images import Image, is_image, load_image
 from trompe.values.labels import COCO_LABELS, Labels

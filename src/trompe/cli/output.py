@@ -44,7 +44,7 @@ class _Bar(Progress):
         self._task = self._bar.add_task(_printable(what), total=total, completed=done)
 
     def advance(self, amount: float = 1) -> None:
-        self._bar.advance(self._task, amount)
+        self._bar.advance(self._task, min(amount, self._bar.tasks[-1].remaining))
         if not self._bar.console.is_terminal and time.monotonic() - self._logged_at > _LOG_EVERY:
             self._logged_at, task = time.monotonic(), self._bar.tasks[-1]
             left = (

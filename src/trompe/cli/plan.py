@@ -33,7 +33,8 @@ def plan(
     """Plan a believable scene, without touching a pixel."""
     from trompe.cli.inputs import SceneReader, require_fit
     from trompe.context import load_context, load_pspm
-    from trompe.scenes import plan_scene
+    from trompe.engine.case import plan_scene
+    from trompe.planners import load_planner
     from trompe.values.images import pixel_digest
     from trompe.values.request import Request
     from trompe.values.selectors import narrowed
@@ -43,7 +44,7 @@ def plan(
     reader = SceneReader(detector, device, annotations, threshold)
     plans = []
     with working():
-        by_place = request.kind in ("R2", "R3") or (planner or "").lower().startswith("glow")
+        by_place = request.kind in ("R2", "R3") or load_planner(planner).traits.needs_size
         scenes = reader.read(source, needs_size=by_place)
         if reader.detector:
             known = known.fitted_to(reader.detector.labels)

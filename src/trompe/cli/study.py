@@ -65,7 +65,7 @@ def show_results(results: "Results", json: bool) -> None:
 
     for note in notes(results):
         tell(note)
-    page = results.store.folder / "report.html"
+    page = results.folder.path / "report.html"
     if json:
         table = summary(results.rows)
         cells = [dict(zip(table.header, row, strict=True)) for row in table.rows]
@@ -89,9 +89,9 @@ def report(
 ) -> None:
     """Write a report again from stored results, merging a study's shards."""
     from trompe import workflows
-    from trompe.audits.summary import read_summary
     from trompe.report.attacks import write_attack_page
     from trompe.report.audit import write_audit_report
+    from trompe.studies.audit.summary import read_summary
 
     first = folders[0]
     if len(folders) > 1 or out or (first / "study.json").exists():

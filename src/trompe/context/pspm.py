@@ -45,6 +45,22 @@ class Pspm:
                 )
         return self.chances[np.ix_(self.labels.positions(sources), self.labels.positions(targets))]
 
+    def require_measured_for(self, now: Mapping[str, Any]) -> None:
+        """It holds for what it was measured for. Any other use must be asked for."""
+        then = self.measured_for
+        same = {
+            f"the surrogates {', '.join(then['surrogates'])}": then["fingerprints"]
+            == now["fingerprints"],
+            f"the perturber {then['perturber']['name']}": then["perturber"]["name"]
+            == now["perturber"]["name"],
+            f"ε = {then['eps']}": then["eps"] == now["eps"],
+        }
+        if found := [words for words, agrees in same.items() if not agrees]:
+            raise TrompeError(
+                f"the PSPM was measured for {' and '.join(found)}; build one for this attack, "
+                "or pass --any-pspm (in a study, any_pspm = true)"
+            )
+
     @cached_property
     def digest(self) -> str:
         keys = [label_key(label) for label in self.labels]

@@ -1,11 +1,9 @@
 """A defence, ours or a user's, bound to what it needs: a context, a detector, a calibration."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +12,10 @@ from trompe.context import Context
 from trompe.defences.calibration import Calibration
 from trompe.defences.finding import Finding, Signal
 from trompe.errors import TrompeError, explained
-from trompe.plugins.loading import Plugin, load_plugin
+from trompe.plugins.loading import Plugin
 from trompe.storage.digests import digest
 from trompe.values.images import Image
+from trompe.values.plan import Plan
 from trompe.values.scene import Scene
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class Defence:
     it names. It returns a `Finding`, or a score or signals for a calibration to judge.
     """
 
-    function: Plugin
+    plugin: Plugin
     context: Context | None
     detector: "Detector | None" = None
     second: "Detector | None" = None
@@ -43,11 +42,11 @@ class Defence:
 
     @property
     def name(self) -> str:
-        return self.function.name
+        return self.plugin.name
 
     @property
     def needs_image(self) -> bool:
-        return self.function.accepts("image")
+        return self.plugin.accepts("image")
 
     def __call__(self, scene: Scene, image: Image | None = None) -> Finding:
         found = self._decide(scene, image)
@@ -80,6 +79,11 @@ class Defence:
             True, found.score, f"{blamed.reason} (p = {found.p_value:.3f})", blamed.object
         )
 
+    def penalty(self, image: Any, plan: Plan) -> Any:
+        """For evading it. `image` is a tensor from 0 to 255; a user's own gets it from 0 to 1."""
+        own: Any = self.plugin.traits.penalty
+        return own(image / 255, plan) if self.plugin.source_hash else own(image, plan, self)
+
     def signals(self, scene: Scene, image: Image) -> list[Signal]:
         return self._signals(self._answer(scene, image))
 
@@ -88,11 +92,11 @@ class Defence:
             raise TrompeError(f"{self.name} looks at the image, so a saved scene is not enough")
         scene = self._within_context(scene)
         supplied = {"image": image, "detector": self.detector, "second": self.second}
-        if not self.function.source_hash:
-            return self.function(scene, context=self.context, **supplied)
+        if not self.plugin.source_hash:
+            return self.plugin(scene, context=self.context, **supplied)
         supplied["image"] = None if image is None else image.copy()
         with explained(f"the defence {self.name} failed"):
-            answer = self.function(scene, context=self.context, **supplied)
+            answer = self.plugin(scene, context=self.context, **supplied)
             if isinstance(answer, Finding):
                 blamed = None if answer.object is None else range(len(scene.objects))[answer.object]
                 return Finding(
@@ -129,9 +133,9 @@ class Defence:
                 return None
             return {"name": one.name, "fingerprint": digest(one.fingerprint, one.labels)}
 
-        context = self.context if self.function.accepts("context") else None
+        context = self.context if self.plugin.accepts("context") else None
         return {
-            "defence": self.function.describe(),
+            "defence": self.plugin.describe(),
             "context": context.digest if context else None,
             "detector": detector(self.detector),
             "second": detector(self.second),
@@ -139,12 +143,12 @@ class Defence:
 
     def calibrated(self, calibration: Calibration | None) -> "Defence":
         if calibration is None:
-            if self.name == "guard":
+            if self.plugin.traits.needs_calibration:
                 raise self._uncalibrated()
             return self
         now, then = self.made_for(), calibration.made_for
         again = "calibrate again with trompe calibrate"
-        if _identity(now["defence"]) != _identity(then["defence"]):
+        if unnamed(now["defence"]) != unnamed(then["defence"]):
             raise TrompeError(
                 f"the calibration is for another defence, or another version of it "
                 f"({then['defence']['name']}); {again}"
@@ -152,7 +156,7 @@ class Defence:
         if now["context"] != then["context"]:
             raise TrompeError(f"the calibration was made with another context; {again}")
         for role, words in (("detector", "detector"), ("second", "second detector")):
-            if _identity(now[role]) != _identity(then[role]):
+            if unnamed(now[role]) != unnamed(then[role]):
                 name = then[role]["name"] if then[role] else "none"
                 raise TrompeError(
                     f"the calibration is for another {words} or other settings of it "
@@ -162,18 +166,13 @@ class Defence:
 
     @cached_property
     def fingerprint(self) -> str:
-        parts = {key: _identity(part) for key, part in self.made_for().items()}
-        return digest(parts, self.calibration and self.calibration.digest)
+        parts = {key: unnamed(part) for key, part in self.made_for().items()}
+        wrapped = [d.in_memory for d in (self.detector, self.second) if d and d.in_memory]
+        return digest(parts, self.calibration and self.calibration.digest, *wrapped)
 
 
-def _identity(part: Any) -> Any:
+def unnamed(part: Any) -> Any:
     """Without a name that holds a path, which a move would change."""
     if isinstance(part, dict) and part.keys() & {"fingerprint", "source_hash"}:
         return {key: value for key, value in part.items() if key != "name"}
     return part
-
-
-def load_defence_function(
-    given: str | Callable[..., Any], base: Path = Path(), **options: Any
-) -> Plugin:
-    return load_plugin("defence", given, DEFENCES, base, **options)

@@ -1,6 +1,6 @@
 """Putting a defence together from what the user named, and calibrating one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from trompe.context import Context, load_context
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
-from trompe.defences.defence import Defence, load_defence_function
+from trompe.defences.defence import DEFENCES, Defence
 from trompe.errors import TrompeError, explained
-from trompe.plugins.loading import CUSTOM
+from trompe.plugins.loading import CUSTOM, PluginLike, Spec, load_plugin
 from trompe.storage.files import PathLike
 from trompe.values.images import Image, pixel_digest
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def load_defence(
-    given: str | Callable[..., Any] | None = None,
+    given: PluginLike | None = None,
     detector: "Detector | None" = None,
     *,
     context: PathLike | Context = "coco",
@@ -39,6 +39,17 @@ def load_defence(
     return unfitted(given, detector, context, second, base, device, second_base).calibrated(known)
 
 
+def split_files(given: Any) -> tuple[Any, dict[str, Any]]:
+    """A defence's name without the options `calibration` and `second`, and those of them."""
+    if not isinstance(given, str):
+        return given, {}
+    options = dict((spec := Spec.parse(given)).options)
+    files: dict[str, Any] = {
+        key: str(options.pop(key)) for key in ("calibration", "second") if key in options
+    }
+    return str(Spec(spec.name, options)), files
+
+
 def _stored_name(part: dict[str, str], option: str) -> str:
     # A file that someone sent must not decide what code runs.
     if CUSTOM in part["name"].lower():
@@ -49,7 +60,7 @@ def _stored_name(part: dict[str, str], option: str) -> str:
 
 
 def unfitted(
-    given: str | Callable[..., Any],
+    given: PluginLike,
     detector: "Detector | None",
     context: PathLike | Context,
     second: "str | Detector | None",
@@ -58,10 +69,10 @@ def unfitted(
     second_base: Path | None = None,
 ) -> Defence:
     """The defence before any calibration."""
-    function = load_defence_function(given, base)
+    function = load_plugin("defence", given, DEFENCES, base)
     fitted = load_context(context, base) if function.accepts("context") else None
-    if fitted and function.name == "layout":
-        fitted.require_layouts("the layout check")
+    if fitted and function.traits.needs_layouts:
+        fitted.require_layouts(f"the {function.name} check")
     if fitted and detector:
         fitted = fitted.fitted_to(detector.labels)
         detector = detector.keeping(fitted.labels)

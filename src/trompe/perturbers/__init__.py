@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trompe.plugins.loading import Plugin, load_plugin
+from trompe.plugins.loading import Plugin, PluginLike, load_plugin
 from trompe.values.images import Image
 
 PERTURBERS = {
@@ -19,6 +19,8 @@ PERTURBERS = {
     "noise": "trompe.perturbers.noise:noise",
 }
 
+FOR_SURROGATES, FOR_OTHERS = "whitebox", "transfer"  # the defaults, by who the victims are
+
 OnStep = Callable[[int, int], None]  # steps taken, and the most that will be
 
 
@@ -27,5 +29,5 @@ class Perturbed(NamedTuple):
     steps: int
 
 
-def load_perturber(given: str | Callable[..., Any], base: Path = Path(), **options: Any) -> Plugin:
+def load_perturber(given: PluginLike, base: Path = Path(), **options: Any) -> Plugin:
     return load_plugin("perturber", given, PERTURBERS, base, **options)

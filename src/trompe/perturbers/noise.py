@@ -6,9 +6,11 @@ import numpy as np
 from numpy.random import Generator
 
 from trompe.perturbers import Perturbed
+from trompe.plugins.traits import declares
 from trompe.values.images import Image
 
 
+@declares(needs_gradients=False)
 def noise(
     images: Sequence[Image], plans: object, surrogates: object, eps: int, rngs: Sequence[Generator]
 ) -> list[Perturbed]:

@@ -15,14 +15,20 @@ from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, Goal, plan_distance
 from trompe.perturbers.softening import softened
+from trompe.plugins.traits import declares
 from trompe.values.images import Image
 from trompe.values.plan import Plan
 
+_CAVEAT = (
+    "The whitebox perturber stops as soon as the surrogates give way, so its results tell "
+    "nothing of other detectors."
+)
 _MOMENTUM = 0.65
 _LARGE = 16_000_000  # pixels: past this, memory is saved by not rounding until the end
 _PATIENCE = 60  # steps without one more helper, once nothing else is amiss
 
 
+@declares(usual_steps=30, caveat=_CAVEAT)
 def whitebox(
     images: Sequence[Image],
     plans: Sequence[Plan],

@@ -9,6 +9,7 @@ from trompe.errors import TrompeError
 from trompe.planners.helpers import without_spare_targets
 from trompe.planners.layout_match import Query, best_match
 from trompe.planners.start import start_plan
+from trompe.plugins.traits import declares
 from trompe.values.boxes import normalised
 from trompe.values.labels import label_key
 from trompe.values.plan import Plan
@@ -16,6 +17,7 @@ from trompe.values.request import Request
 from trompe.values.scene import Scene
 
 
+@declares(needs_layouts=True, needs_size=True)
 def plan_glow(
     scene: Scene,
     request: Request,

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from trompe.context import Context, Pspm
 from trompe.errors import TrompeError, explained
 from trompe.planners.helpers import without_spare_targets
 from trompe.planners.start import measured, plan_hiding, start_plan
-from trompe.plugins.loading import Plugin, Spec, load_plugin
+from trompe.plugins.loading import Plugin, PluginLike, load_plugin
 from trompe.storage.limits import MAX_PLANNED_OBJECTS
 from trompe.values.labels import label_key
 from trompe.values.plan import Plan
@@ -34,15 +33,11 @@ PLANNERS = {
 DEFAULT_PLANNER = "joint"
 
 
-def load_planner(
-    given: str | Spec | Plugin | Callable[..., Plan], base: Path = Path(), **options: Any
-) -> Plugin:
-    if isinstance(given, Plugin):
-        return given
-    spec = Spec.parse(given) if isinstance(given, str) else given
-    if isinstance(spec, Spec) and "pspm" in spec.with_options(**options).options:
+def load_planner(given: PluginLike | None, base: Path = Path(), **options: Any) -> Plugin:
+    planner = load_plugin("planner", given or DEFAULT_PLANNER, PLANNERS, base, **options)
+    if "pspm" in planner.options:
         raise TrompeError("a PSPM is not an option of the planner; give it with --pspm FILE")
-    return load_plugin("planner", spec, PLANNERS, base, **options)
+    return planner
 
 
 def make_plan(
@@ -56,7 +51,7 @@ def make_plan(
     """The planner's plan for a resolved request, with its measures."""
     if request.kind == "hide":
         plan = plan_hiding(scene, request, context)
-    elif getattr(planner.function, "__module__", "").startswith("trompe.planners."):
+    elif not planner.source_hash:
         plan = planner(scene, request, context, rng, pspm=pspm)
     else:
         start = start_plan(scene, request, context)

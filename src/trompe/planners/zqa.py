@@ -16,6 +16,7 @@ from trompe.planners.helpers import (
     without_spare_targets,
 )
 from trompe.planners.start import barred_labels, measured, plan_hiding, start_plan
+from trompe.plugins.traits import declares
 from trompe.values.boxes import Floats, Ints
 from trompe.values.plan import Plan
 from trompe.values.request import Request
@@ -117,6 +118,7 @@ def few_query_plans(
     return (measured(plan.relabel(dict(draws[:k])), context) for k in range(len(draws) + 1))
 
 
+@declares(further_plans=few_query_plans)
 def plan_few_query(scene: Scene, request: Request, context: Context, rng: Generator) -> Plan:
     """The plan for the first query."""
     return next(few_query_plans(scene, request, context, rng))

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
-from trompe.assembly import Part, make_attacker, pspm_conditions
-from trompe.attacker import Attacker
-from trompe.cases import Case
-from trompe.context import PSPM_FORMAT, Context, Pspm, load_context, load_pspm, save_pspm
-from trompe.detectors.base import Detector
-from trompe.detectors.load import load_detector
+from trompe.context import PSPM_FORMAT, Context, Pspm, load_pspm, save_pspm
 from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.engine.attacker import Attacker
+from trompe.engine.case import Case
+from trompe.engine.setup import Detectors, Setup
+from trompe.engine.store import Record, Store
 from trompe.errors import TrompeError
+from trompe.perturbers import FOR_SURROGATES, load_perturber
+from trompe.plugins.loading import PluginLike
 from trompe.progress import Progress
 from trompe.pspm.fit import Sighting, Trial, fit_pspm
 from trompe.storage.digests import digest, generator
@@ -31,7 +32,6 @@ from trompe.values.request import Request, parse_eps
 from trompe.values.scene import Scene
 
 _MOST_TARGETS = 6  # in one attack
-_WHITEBOX_STEPS = 30
 _LOWEST_LOG_ODDS = -30
 
 
@@ -44,11 +44,11 @@ class Photograph(NamedTuple):
 
 def build_pspm(
     images: PathLike | Iterable[PathLike],
-    surrogates: Sequence[str | Detector] | str | Detector,
+    surrogates: Detectors,
     eps: int | str,
     out: PathLike,
     *,
-    perturber: Part = "whitebox",
+    perturber: PluginLike = FOR_SURROGATES,
     steps: int | None = None,
     attacks: int | None = None,
     context: PathLike | Context = "coco",
@@ -62,24 +62,15 @@ def build_pspm(
         raise TrompeError("a PSPM holds for one ε; give a number")
     PSPM_FORMAT.check_writable(out)
     paths = list_images([images] if isinstance(images, str | Path) else images)  # type: ignore[arg-type]
-    names = [surrogates] if isinstance(surrogates, str | Detector) else surrogates
-    options = {"steps": _WHITEBOX_STEPS if steps is None and perturber == "whitebox" else steps}
-    detectors = [load_detector(name, device=device) for name in names]
-    attacker = make_attacker(
-        detectors, load_context(context), "single", perturber, seed, perturber_options=options
-    )
+    options = {"steps": load_perturber(perturber).traits.usual_steps if steps is None else steps}
+    setup = Setup(surrogates, context=context, seed=seed, device=device)
+    attacker = setup.method(budget, "single", perturber, options).attacker
     attacks = attacks or max(3 * len(attacker.context.labels), 60)
     photographs = survey(paths, attacker, progress)
-    conditions = pspm_conditions(attacker.detectors, attacker.perturber, budget)
+    conditions = setup.pspm_conditions(attacker.perturber, budget)
     pictures = [photograph.picture for photograph in photographs]
-    recipe = digest(
-        conditions["fingerprints"],
-        conditions["perturber"],
-        budget,
-        seed,
-        pictures,
-        attacker.context.labels,
-    )
+    labels, keys = attacker.context.labels, sorted(source.key for source in setup.sources)
+    recipe = digest(keys, conditions["perturber"], budget, seed, pictures, labels)
     conditions |= {"attacks": attacks, "recipe": recipe}
     if (
         out.exists()
@@ -94,20 +85,13 @@ def build_pspm(
         write_json_lines(journal, done)  # without a line that a kill cut short
         progress.start("attacking", attacks, len(done))
         for photograph, plan in islice(designs(photographs, attacker), len(done), attacks):
-            done.append(attempts_of(attacker, photograph, plan, budget))
+            done.append(trials_of(attacker, photograph, plan, budget))
             with journal.open("a") as stream:
                 stream.write(json.dumps(done[-1]) + "\n")
             progress.advance()
         rows = [row for attack in done[:attacks] for row in attack]
         sightings = [seen for photograph in photographs for seen in photograph.sightings]
-        pspm = fit_pspm(
-            attacker.context.labels,
-            rows,
-            sightings,
-            attacker.context.distances,
-            conditions,
-            pictures,
-        )
+        pspm = fit_pspm(labels, rows, sightings, attacker.context.distances, conditions, pictures)
         save_pspm(pspm, out)
         journal.unlink()
     return pspm
@@ -154,18 +138,22 @@ def _apart(scene: Scene) -> list[int]:
     return chosen
 
 
-def attempts_of(attacker: Attacker, photograph: Photograph, plan: Plan, eps: int) -> list[Trial]:
+def trials_of(attacker: Attacker, photograph: Photograph, plan: Plan, eps: int) -> list[Trial]:
     """One attack. An object succeeds if every surrogate reports its target on the 8-bit image."""
-    case = Case(photograph.picture, photograph.scene, plan.request)
-    (attempt,) = attacker.perturb([load_image(photograph.path)], [case], [plan], eps)
-    shown = np.all([plan.carried_out(d.detect(attempt.image)) for d in attacker.detectors], axis=0)
-    attempts = []
+    record = Record(Store(), photograph.path, photograph.picture)
+    record.case = Case(photograph.picture, photograph.scene, plan.request)
+    picture = record.attack(attacker, plan, eps).picture
+    shown = np.all(
+        [plan.carried_out(record.scene(d, picture).keeping(d.labels)) for d in attacker.detectors],
+        axis=0,
+    )
+    trials = []
     for index in plan.victims:
         seen, target = photograph.sightings[index], str(plan.objects[index].label)
         start = float(seen.head_starts[attacker.context.labels.position(target)])
         traits = seen.area, seen.score, start, len(plan.victims)
-        attempts.append(Trial(seen.label, target, bool(shown[index]), *traits))
-    return attempts
+        trials.append(Trial(seen.label, target, bool(shown[index]), *traits))
+    return trials
 
 
 def _finished_attacks(journal: Path) -> list[list[Trial]]:

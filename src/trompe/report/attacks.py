@@ -1,20 +1,23 @@
 """The page for a folder of `attack` results."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trompe.engine.result import read_result
+from trompe.engine.verdict import outcome_of
 from trompe.errors import TrompeError
 from trompe.report.page import photograph, short_names, write_page
 from trompe.report.sentences import check_strength
 from trompe.report.table import Table
-from trompe.result import read_result
+from trompe.storage.digests import digest
 from trompe.studies.stats import Rate
 from trompe.values.drawing import magnified_difference, with_boxes
 from trompe.values.images import Image, load_image, pixel_digest
 from trompe.values.plan import Plan
+from trompe.values.request import Request
 from trompe.values.scene import Scene
-from trompe.verdict import outcome_of
 
 _MOST_PICTURED = 40
 
@@ -22,7 +25,9 @@ _MOST_PICTURED = 40
 def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "") -> Path:
     """`problems` are the images that gave no result, which leave nothing in the folder."""
     stored = ((path, read_result(path)) for path in sorted(folder.glob("*.json")))
-    records = [{**record, "path": path} for path, record in stored if record]
+    found = [{**record, "path": path} for path, record in stored if record]
+    records = [record for record in found if "verdicts" in record]
+    problems = [*problems, *(f"{r['input']} was cut short" for r in found if "verdicts" not in r)]
     if not records and not problems:
         raise TrompeError(f"{folder} holds no study and no results of trompe attack")
     names = short_names(list(dict.fromkeys(v["detector"] for r in records for v in r["verdicts"])))
@@ -40,56 +45,75 @@ def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "
         problems=problems,
         summary=summary(records),
         strength=strength(records),
-        curve=_smallest_budgets(records, names),
+        curve=_smallest_budgets(records),
     )
 
 
-def summary(records: Sequence[dict[str, Any]]) -> Table:
-    """A row for each victim and each set of settings, so that different runs are not pooled."""
-    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+def _runs(records: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[dict[str, Any]]]:
+    """Verdicts by victim and by attack. Unlike runs are never pooled, and named by what differs."""
+    names = short_names(list({v["detector"] for record in records for v in record["verdicts"]}))
+    alike = defaultdict(list)
     for record in records:
-        settings = record["settings"]
-        method = (
-            f"{settings['planner']['name']}+{settings['perturber']['name']}, ε = {settings['eps']}"
-        )
-        for verdict in record["verdicts"]:
-            groups.setdefault((verdict["detector"], method), []).append(verdict)
-    names = short_names(list({detector for detector, _ in groups}))
+        method = "+".join(record["settings"][role]["name"] for role in ("planner", "perturber"))
+        for position, verdict in enumerate(record["verdicts"]):
+            key = names[verdict["detector"]], f"{method}, ε = {record['settings']['eps']}"
+            alike[key].append((verdict | {"eps": record["eps"]}, _facets(record, position)))
+    runs = defaultdict(list)
+    for (victim, title), entries in alike.items():
+        shared = set.intersection(*(set(facets) for _, facets in entries))
+        for verdict, facets in entries:
+            differences = [facet for facet in facets[1:] if facet not in shared]
+            runs[victim, ", ".join([f"{facets[0]}: {title}", *differences])].append(verdict)
+    return runs
+
+
+def _facets(record: dict[str, Any], victim: int) -> list[str]:
+    """The kind of request, then each setting that bears on a rate, in words."""
+    settings, request = record["settings"], Request(**record["request"])
+    deeds = {"R1": "relabel", "R2": "add", "R3": f"exactly {len(request.targets)}"}
+    facets = [deeds.get(request.kind, str(request) if request.object is None else "hide one")]
+    facets += [f"{k}={v}" for role in ("planner", "perturber") for k, v in settings[role].items()]
+    facets += [
+        f"{key}={settings[key]}" for key in ("pspm", "evade", "retries") if settings.get(key)
+    ]
+    named = [("surrogate", one) for one in settings["surrogates"]]
+    named += [(key, settings[key]) for key in ("context", "defender_context") if key in settings]
+    for role, one in [*named, ("victim", settings["victims"][victim])]:
+        (name,) = short_names([one["name"]]).values()
+        facets.append(f"{role} {name} ({digest(one | {'name': None})[:4]})")
+    return facets
+
+
+def summary(records: Sequence[dict[str, Any]]) -> Table:
     rows = []
-    for (detector, method), verdicts in groups.items():
+    for names, verdicts in _runs(records).items():
         counted = [verdict for verdict in verdicts if not verdict["already_met"]]
         followed = sum(verdict["followed"] for verdict in verdicts) / len(verdicts)
         rates = (Rate.of(verdict[key] for verdict in counted) for key in ("fooled", "hit"))
-        rows.append(
-            [names[detector], method, *rates, f"{followed:.0%}", len(verdicts) - len(counted)]
-        )
+        rows.append([*names, *rates, f"{followed:.0%}", len(verdicts) - len(counted)])
     header = ["victim", "attack", "fooled", "hit", "plan followed", "met already"]
     return Table("Summary", header, rows, "Rates come with their 95% interval and sample size.")
 
 
 def strength(records: Sequence[dict[str, Any]]) -> str:
     clean = {record["picture"]: record["check"]["clean_flagged"] for record in records}
-    return check_strength(
-        Rate.of(clean.values()), Rate.of(r["check"]["single_flagged"] for r in records)
-    )
+    singles = (r["check"]["single_flagged"] for r in records if "hide" not in r["request"])
+    checks = {
+        repr(r["settings"].get("defender_context", r["settings"]["context"])) for r in records
+    }
+    return check_strength(Rate.of(clean.values()), Rate.of(singles)) if len(checks) == 1 else ""
 
 
-def _smallest_budgets(records: Sequence[dict[str, Any]], names: dict[str, str]) -> str | None:
+def _smallest_budgets(records: Sequence[dict[str, Any]]) -> str | None:
     searched = [record for record in records if record["settings"]["eps"] == "min"]
     if len(searched) < 2:
         return None
-    from trompe.report.figures import Curve, curves, smallest_eps_curve
+    from trompe.report.figures import curves, smallest_eps_curve
 
-    highest = max(record["eps"] for record in searched)
-    lines: dict[str, Curve] = {}
-    for detector, name in names.items():
-        own = [
-            (r["eps"], v["fooled"])
-            for r in searched
-            for v in r["verdicts"]
-            if v["detector"] == detector and not v["already_met"]
-        ]
-        lines[name] = smallest_eps_curve(own, highest)
+    highest, lines = max(record["eps"] for record in searched), {}
+    for (victim, title), verdicts in _runs(searched).items():
+        own = [(v["eps"], v["fooled"]) for v in verdicts if not v["already_met"]]
+        lines[f"{victim}, {title}"] = smallest_eps_curve(own, highest)
     return curves("The smallest ε", lines, "ε, at most", "fooled")
 
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trompe.audits.summary import OWN, REQUESTS, TRANSFER
 from trompe.report import gallery
 from trompe.report.page import short_names, write_page
 from trompe.report.sentences import check_strength
 from trompe.report.study import shortened, write_study_files
 from trompe.report.table import Table
+from trompe.studies.audit.summary import OWN, REQUESTS, TRANSFER
+from trompe.studies.folder import Folder
 from trompe.studies.results import Results
 from trompe.studies.stats import Rate
-from trompe.studies.store import Store
 
 _MOST_LABELS = 8
 _ATTACKERS = {
@@ -24,7 +24,7 @@ _DEFENCES = {"clique": "context check", "guard": "guard"}
 
 
 def write_audit_report(folder: Path, summary: Mapping[str, Any]) -> Path:
-    results = [Results.read(Store(folder / part)) for part in summary["studies"]]
+    results = [Results.read(Folder(folder / part)) for part in summary["studies"]]
     for one in results:
         write_study_files(one)
     name = summary["detector"]["name"]

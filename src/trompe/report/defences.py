@@ -7,10 +7,9 @@ import numpy as np
 
 from trompe.report.figures import Curve, curves
 from trompe.report.table import Table
-from trompe.studies.results import Results
-from trompe.studies.rows import counts, grouped
+from trompe.studies.folder import Row
+from trompe.studies.results import Results, counts, grouped
 from trompe.studies.stats import Rate
-from trompe.studies.store import Row
 from trompe.values.boxes import Floats
 
 EQUAL_FALSE_ALARMS = 0.05

@@ -9,9 +9,8 @@ from trompe.report.attacks import clean_image
 from trompe.report.page import photograph
 from trompe.report.rates import outcome
 from trompe.storage.digests import digest
-from trompe.studies.results import Results
-from trompe.studies.rows import grouped
-from trompe.studies.store import Row
+from trompe.studies.folder import Row
+from trompe.studies.results import Results, grouped
 from trompe.values.drawing import with_boxes
 from trompe.values.images import Image, load_image
 from trompe.values.scene import Scene
@@ -43,10 +42,10 @@ def _card(results: Results, row: Row, longest: int) -> dict[str, Any] | None:
 
     ((case, rows, clean, _),) = results.whole([row["case"]])
     try:
-        attacked = load_image(results.store.folder / row["attacked"])
+        attacked = load_image(results.folder.path / row["attacked"])
     except TrompeError:
         return None
-    original = clean_image(results.store.folder / case["image"], case["picture"])
+    original = clean_image(results.folder.path / case["image"], case["picture"])
     return row | {
         "name": case["image"].rpartition("/")[2],
         "outcome": outcome(row),

@@ -8,11 +8,11 @@ from operator import itemgetter
 from statistics import mean
 from typing import Any
 
+from trompe.engine.verdict import outcome_of
 from trompe.report.table import Table
-from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.folder import Row
+from trompe.studies.results import counts, fooled, grouped
 from trompe.studies.stats import Rate, paired_difference
-from trompe.studies.store import Row
-from trompe.verdict import outcome_of
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")

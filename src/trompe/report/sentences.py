@@ -3,8 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
-from trompe.studies.results import Results
-from trompe.studies.rows import counts, fooled, grouped
+from trompe.studies.results import Results, counts, fooled, grouped
 from trompe.studies.stats import Rate
 
 
@@ -53,11 +52,6 @@ def notes(results: Results) -> list[str]:
         found.append(
             "Some images serve in several cases of one request, "
             "so the intervals are somewhat too narrow."
-        )
-    if any(method["perturber"]["name"] == "whitebox" for method in results.manifest["methods"]):
-        found.append(
-            "The whitebox perturber stops as soon as the surrogates give way, "
-            "so its rows tell nothing of how well other detectors resist."
         )
     return [*found, *results.manifest["notes"]]
 

@@ -12,13 +12,12 @@ from trompe.report.table import Table
 from trompe.storage.files import write_atomically, write_json
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
-from trompe.studies.results import Results
-from trompe.studies.rows import counts, fooled, grouped
-from trompe.studies.store import Row
+from trompe.studies.folder import Row
+from trompe.studies.results import Results, counts, fooled, grouped
 
 
 def write_study_files(results: Results) -> None:
-    folder = results.store.folder
+    folder = results.folder.path
     results.write_rows()
     write_atomically(folder / "summary.csv", summary(results.rows).csv())
     write_json(folder / "attacked.coco.json", as_coco(results))
@@ -41,7 +40,7 @@ def shortened(results: Results) -> Results:
 
 def write_study_report(results: Results) -> Path:
     write_study_files(results)
-    folder, results = results.store.folder, shortened(results)
+    folder, results = results.folder.path, shortened(results)
     rows = results.rows
     main = {
         "fooled": rates.fooling_rates(rows),

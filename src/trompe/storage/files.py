@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -113,6 +113,7 @@ def exclusive(lock: Path, what: str) -> Iterator[None]:
     """Keep a second process out. The system lets go of the lock when this one dies."""
     from filelock import FileLock, Timeout
 
+    new = [folder for folder in lock.absolute().parents if not folder.exists()]
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(lock).acquire(timeout=0)
@@ -120,5 +121,12 @@ def exclusive(lock: Path, what: str) -> Iterator[None]:
         raise TrompeError(
             f"another process is working on {what}; wait for it, or write to another place"
         ) from None
-    with held:
-        yield
+    try:
+        with held:
+            yield
+    finally:
+        if new and not {path.name for path in lock.parent.iterdir()} - {lock.name}:
+            with suppress(OSError):  # nothing was written, so nothing stays
+                lock.unlink(missing_ok=True)
+                for folder in new:
+                    folder.rmdir()

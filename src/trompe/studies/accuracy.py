@@ -7,8 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from trompe.studies.coco import coco_dataset, xywh
-from trompe.studies.draw import Truth
-from trompe.studies.results import Results
+from trompe.studies.results import Results, Truth
 from trompe.values.boxes import iou
 from trompe.values.labels import Labels, label_key
 from trompe.values.scene import Scene

@@ -8,24 +8,24 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from trompe.errors import TrompeError, explained, needs_extra
 from trompe.progress import Progress
-from trompe.studies.bench import Bench
-from trompe.studies.casework import work_on
-from trompe.studies.config import Study
-from trompe.studies.draw import StudyCase
-from trompe.studies.store import Store
+from trompe.studies.cases import StudyCase
+from trompe.studies.config import StudyFile
+from trompe.studies.folder import Folder
+from trompe.studies.study import Study
 
 _CORES_PER_WORKER = 4
 _ONE_AT_A_TIME = threading.Lock()  # a worker's threads share its models
 
 
 def on_cluster(
-    bench: Bench,
-    store: Store,
+    study: Study,
+    folder: Folder,
     batches: Sequence[Sequence[StudyCase]],
     address: str,
     workers: int | None,
@@ -42,9 +42,14 @@ def on_cluster(
             client = stack.enter_context(Client(target, timeout=30, set_as_default=False))
         if not client.nthreads():
             progress.say("Waiting for workers to join the cluster.")
-        job = (bench.study.model_dump_json(), str(bench.base.resolve()), bench.device, bench.key)
+        job = (
+            study.file.model_dump_json(),
+            str(study.setup.base.resolve()),
+            study.setup.device,
+            study.key,
+        )
         futures = {
-            client.submit(_work, job, store.folder.resolve(), batch, pure=False): batch
+            client.submit(_work, job, folder.path.resolve(), batch, pure=False): batch
             for batch in batches
         }
         stack.callback(lambda: client.cancel(list(futures)))
@@ -77,6 +82,7 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
         for name in ("OMP", "MKL")
     }
     with (
+        patch.dict(os.environ),  # Dask passes these on through our own environment
         dask.config.set(limits),
         LocalCluster(
             n_workers=workers,
@@ -94,14 +100,14 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
 def _work(
     job: tuple[str, str, str | None, str], folder: Path, batch: Sequence[StudyCase]
 ) -> list[str]:
-    if not (store := Store(folder)).exists:
+    if not (store := Folder(folder)).exists:
         raise TrompeError(f"a worker cannot see {folder}; put --out on a disk that they all share")
     with _ONE_AT_A_TIME:
-        return work_on(_bench(*job), store, batch)
+        return _loaded(*job).work_on(store, batch)
 
 
 @lru_cache(maxsize=1)
-def _bench(study: str, base: str, device: str | None, key: str) -> Bench:
+def _loaded(file: str, base: str, device: str | None, key: str) -> Study:
     from distributed import get_worker
 
     # Local workers are numbered. Others are expected to see only their own GPU.
@@ -111,9 +117,9 @@ def _bench(study: str, base: str, device: str | None, key: str) -> Bench:
         and torch.cuda.is_available()
     ):
         device = f"cuda:{number % torch.cuda.device_count()}"
-    bench = Bench(Study.model_validate_json(study), Path(base), device)
-    if bench.key != key:
+    study = Study(StudyFile.model_validate_json(file), Path(base), device)
+    if study.key != key:
         raise TrompeError(
             "a worker sees other models or files than this machine; give them all the same"
         )
-    return bench
+    return study

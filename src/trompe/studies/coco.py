@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from trompe.studies.draw import Truth
-from trompe.studies.results import Results
+from trompe.studies.results import Results, Truth
 from trompe.values.labels import Labels
 
 

@@ -2,15 +2,14 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from trompe.errors import TrompeError, explained, suggestion
-from trompe.loops.few_query import DEFAULT_RETRIES
 from trompe.storage.files import read_text
 from trompe.storage.validation import tidy_key, validated
-from trompe.values.request import Request, parse_eps, request_from_dict
+from trompe.values.request import DEFAULT_RETRIES, Budget, Request, parse_eps, request_from_dict
 
 
 def _listed(value: Any) -> Any:
@@ -22,7 +21,7 @@ def _budgets(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
-Budgets = Annotated[list[int | Literal["min"]], BeforeValidator(_budgets), Field(min_length=1)]
+Budgets = Annotated[list[Budget], BeforeValidator(_budgets), Field(min_length=1)]
 
 
 class _Table(BaseModel):
@@ -75,7 +74,7 @@ class MethodTable(_Table):
     evade: str | None = None
 
 
-class Study(_Table):
+class StudyFile(_Table):
     title: str | None = None
     images: str | None = None
     part: str | None = None
@@ -96,7 +95,7 @@ class Study(_Table):
     methods: Annotated[list[MethodTable], BeforeValidator(_listed), Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _can_draw_cases(self) -> "Study":
+    def _can_draw_cases(self) -> "StudyFile":
         if isinstance(self.cases, int) and not (self.images and self.requests):
             raise ValueError("drawing cases takes `images` and at least one [[requests]] table")
         if self.objects and not 0 <= self.objects[0] <= self.objects[1]:
@@ -107,11 +106,11 @@ class Study(_Table):
         return self
 
 
-def read_study(path: Path) -> Study:
+def read_study(path: Path) -> StudyFile:
     text = read_text(path)
     with explained(f"{path} is not valid TOML"):
         table = tomllib.loads(text)
-    study = validated(Study, table, str(path))
+    study = validated(StudyFile, table, str(path))
     if isinstance(study.cases, str) and study.cases.strip().lstrip("-").isdigit():
         raise TrompeError(
             f"{path}: cases must be a number from 1 to 1,000,000, without quotes, or a file"

@@ -1,14 +1,18 @@
 """Reading a study's results, and writing results.jsonl."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from trompe.engine.store import Held
 from trompe.storage.digests import digest
 from trompe.storage.files import write_atomically, write_json_lines
-from trompe.studies.store import Record, Row, Store
+from trompe.studies.folder import Folder, Row
+from trompe.studies.stats import Rate
 
+Truth = list[dict[str, Any]]  # label, box, and whether to ignore it, as a crowd or a difficult one
 _BULKY = ("plan", "scene")
 
 
@@ -16,7 +20,7 @@ _BULKY = ("plan", "scene")
 class Results:
     """`rows` and `clean` come without their plans and scenes, which `whole` reads case by case."""
 
-    store: Store
+    folder: Folder
     manifest: dict[str, Any]
     cases: dict[str, Row]
     rows: list[Row]
@@ -24,9 +28,9 @@ class Results:
     unfinished: list[Row]
 
     @classmethod
-    def read(cls, store: Store) -> "Results":
-        cases = {case["id"]: case for case in store.cases()}
-        results = cls(store, store.manifest(), cases, [], [], [])
+    def read(cls, folder: Folder) -> "Results":
+        cases = {case["id"]: case for case in folder.cases()}
+        results = cls(folder, folder.manifest(), cases, [], [], [])
         for _, rows, clean, _ in results.whole():
             results.rows.extend({k: v for k, v in row.items() if k not in _BULKY} for row in rows)
             results.clean.extend({k: v for k, v in row.items() if k not in _BULKY} for row in clean)
@@ -36,10 +40,10 @@ class Results:
 
     def whole(
         self, only: Sequence[str] | None = None
-    ) -> Iterator[tuple[Row, list[Row], list[Row], Record]]:
+    ) -> Iterator[tuple[Row, list[Row], list[Row], Held]]:
         """Each finished case, with its rows, its victims' clean rows and its record."""
         for name in self.cases if only is None else only:
-            case, record = self.cases[name], self.store.record(name)
+            case, record = self.cases[name], self.folder.load(name)
             if judged := record["judged"].get(self.manifest["key"]):
                 rows = [{"image": case["image"], **row} for row in judged["rows"]]
                 clean = [
@@ -59,7 +63,7 @@ class Results:
 
     def write_rows(self) -> None:
         """results.jsonl. Rows there that are no longer the study's move to a file in earlier/."""
-        path = self.store.folder / "results.jsonl"
+        path = self.folder.path / "results.jsonl"
         if path.exists():
             current = {c for _, rows, _, _ in self.whole() for row in rows for c in _claims(row)}
             with path.open(encoding="utf-8", errors="replace") as stream:
@@ -82,3 +86,19 @@ def _is_superseded(line: str, current: set[str]) -> bool:
         return not _claims(json.loads(line)) <= current
     except (ValueError, LookupError, TypeError):
         return bool(line.strip())  # someone's edit, which is theirs to throw away
+
+
+def counts(row: Row) -> bool:
+    """Whether the row is in a rate's denominator."""
+    return bool(row["status"] == "done" and not row["already_met"])
+
+
+def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return dict(groups)
+
+
+def fooled(rows: Iterable[Row], key: str = "fooled") -> Rate:
+    return Rate.of(row[key] for row in rows if counts(row))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from trompe.errors import TrompeError, explained, suggestion
 from trompe.storage.files import PathLike, portable_path, read_json, read_lines
@@ -17,6 +17,10 @@ from trompe.values.scene import checked_box
 DRAWN_TARGETS = ("random", "near", "mid", "far")
 ALL = "all"
 
+DEFAULT_RETRIES = 5  # of a few-query attack
+HIGHEST_EPS = 64  # that the search for the smallest tries
+
+Budget = int | Literal["min"]
 Kind = Literal["R1", "R2", "R3", "hide"]
 Selector = int | str | Box
 
@@ -105,8 +109,7 @@ def _parsed_selector(given: Any) -> Selector:
     return int(given)
 
 
-@dataclass(frozen=True)
-class ImageRequest:
+class ImageRequest(NamedTuple):
     image: Path
     request: Request
     extra: dict[str, Any]
@@ -153,7 +156,7 @@ def _rows(path: Path) -> Iterator[tuple[str, Any]]:
         yield where, row
 
 
-def parse_eps(given: object) -> int | Literal["min"]:
+def parse_eps(given: object) -> Budget:
     """A whole number of grey levels, `8/255` as papers write it, or `min`."""
     text = str(given).strip().lower().replace(" ", "").removesuffix("/255")
     if text == "min":

@@ -8,6 +8,8 @@ import numpy as np
 from trompe.defences.finding import Signal
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
+from trompe.defences.guard.penalty import penalty
+from trompe.plugins.traits import declares
 from trompe.values.boxes import Bools, Floats, areas, iou
 from trompe.values.images import Image, shrunk
 from trompe.values.labels import label_key
@@ -23,6 +25,7 @@ _STEADY_SIZE = 0.1  # of the image's longer side: smaller objects come and go on
 _MIRRORED_WEIGHT, _MIRRORED_TRUST = 2, 3  # a mirror loses no detail, so even small objects survive
 
 
+@declares(needs_calibration=True, penalty=penalty)
 def measure(
     scene: Scene, image: Image, detector: "Detector", second: "Detector | None"
 ) -> list[Signal]:

@@ -1,0 +1,1 @@
+"""The one path from an image to a verdict, under every command. Start reading at `run`."""

@@ -1,0 +1,223 @@
+"""From the names that a user gives to loaded victims and methods, refusing what cannot work."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from trompe.context import Context, Pspm, load_context, load_pspm
+from trompe.defences.defence import Defence
+from trompe.defences.load import load_defence, split_files
+from trompe.detectors.base import Detector
+from trompe.detectors.load import load_detector
+from trompe.detectors.surrogate import Surrogate
+from trompe.engine import searches
+from trompe.engine.attacker import Attacker
+from trompe.engine.case import Case, check_planner, check_request
+from trompe.engine.run import Method
+from trompe.engine.verdict import Victim
+from trompe.errors import TrompeError, suggestion
+from trompe.perturbers import FOR_OTHERS, FOR_SURROGATES, load_perturber
+from trompe.perturbers.descent import check_gradient
+from trompe.planners import load_planner, start_plan
+from trompe.plugins.loading import Plugin, PluginLike, Spec
+from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
+from trompe.values.request import DEFAULT_RETRIES, Budget, Request
+from trompe.values.scene import Scene
+
+Detectors = str | Detector | Sequence[str | Detector]
+
+
+class Setup:
+    """What the methods of a run share. `known` is the attacker's context, `checked` the other."""
+
+    def __init__(
+        self,
+        surrogates: Detectors,
+        victims: Detectors = (),
+        *,
+        context: PathLike | Context = "coco",
+        defender_context: PathLike | Context | None = None,
+        eta: float | None = None,
+        seed: int = 0,
+        device: str | None = None,
+        base: Path = Path(),
+        loaded: Mapping[Any, Detector] | None = None,
+    ) -> None:
+        self.seed, self.device, self.base, self._loaded = seed, device, base, dict(loaded or {})
+        self.known = load_context(context, base)
+        self.checked = load_context(defender_context or self.known, base)
+        if eta is not None:
+            self.known, self.checked = self.known.at(eta), self.checked.at(eta)
+        if not (sources := self._detectors(surrogates)):
+            raise TrompeError("an attack needs a surrogate; name one with --surrogate")
+        self.observer = sources[0]  # finds the objects, with all its labels
+        self.context, *_ = [self.known.fitted_to(source.labels) for source in sources]
+        self.sources = [source.keeping(self.context.labels) for source in sources]
+        self._own = [Victim(source, self.context) for source in sources]
+        targets = self._detectors(victims) or sources
+        self.victims = [Victim(one, self.checked.fitted_to(one.labels)) for one in targets]
+        self.notes = list(self.context.notes)
+        self._defaults: list[Defence] = []  # each gives way to a defence of its name
+        self.defend("clique")
+        self._defaults = [one for victim in self.victims for one in victim.defences.values()]
+
+    def _detectors(self, given: Detectors) -> list[Detector]:
+        names: Any = given if isinstance(given, list | tuple) else [given]
+        for name in names:
+            if name not in self._loaded:
+                self._loaded[name] = load_detector(name, device=self.device, base=self.base)
+        return [self._loaded[name] for name in dict.fromkeys(names)]
+
+    def defend(self, given: PluginLike | None, **files: Any) -> str:
+        """Put a defence before the victims, and name it. A calibration serves its own victim."""
+        given, own = split_files(given)
+        files = own | {key: file for key, file in files.items() if file is not None}
+        if files.get("second"):
+            (files["second"],) = self._detectors(files["second"])
+        name, left_out = "", {}
+        for victim in self.victims:
+            try:
+                where: Any = {"context": self.checked, "base": self.base, "device": self.device}
+                defence = load_defence(given, victim.detector, **where, **files)
+            except TrompeError as error:
+                left_out[victim.detector.name] = error
+                continue
+            plain = str(Spec(defence.name, defence.plugin.options))
+            if any(victim.defences.get(plain) is default for default in self._defaults):
+                victim.defences[plain] = defence
+            # Two that are alike even in their options are told apart by their files, or a number.
+            for name in (plain, str(Spec(plain, own)), f"{plain} ({len(victim.defences) + 1})"):
+                if victim.defences.setdefault(name, defence).fingerprint == defence.fingerprint:
+                    break
+        if left_out and not (name and files.get("calibration")):
+            raise next(iter(left_out.values()))
+        return name
+
+    @cached_property
+    def surrogates(self) -> list[Surrogate]:
+        """A missing gradient is an error now, and not a result of 0% later."""
+        surrogates = [Surrogate.of(source) for source in self.sources]
+        for surrogate in surrogates:
+            check_gradient(surrogate)
+        return surrogates
+
+    def check_request(self, request: Request) -> None:
+        check_request(request, self.context)
+        for target in request.targets:
+            if target in self.known.labels and target not in self.checked.labels:
+                raise TrompeError(
+                    f'the defender\'s context has no label "{target}", so no victim could report '
+                    "it; choose a target that both contexts know"
+                )
+
+    def case(
+        self, picture: str, scene: Scene, asked: Request, annotated: Iterable[str] = (), **draw: int
+    ) -> Case:
+        """`scene` is the observer's. A target that the defender lacks could never be reported."""
+        barred = [label for label in self.context.labels if label not in self.checked.labels]
+        draw = {"seed": self.seed} | draw
+        return Case.draw(picture, scene, asked, self.context, [*barred, *annotated], **draw)
+
+    def flags_single(self, case: Case) -> bool:
+        """Whether the defender's clique check would catch a plan that changes only the request."""
+        labels = start_plan(case.scene, case.request, self.context).labels
+        return not self.checked.cooccurrence.is_consistent(
+            label for label in labels if label in self.checked.labels
+        )
+
+    def method(
+        self,
+        eps: Budget,
+        planner: PluginLike | None = None,
+        perturber: PluginLike | None = None,
+        options: Mapping[str, Any] | None = None,
+        pspm: PathLike | Pspm | None = None,
+        any_pspm: bool = False,
+        retries: int = DEFAULT_RETRIES,
+        evade: str | None = None,
+    ) -> Method:
+        """`options` are the planner's or the perturber's, and `evade` is a name from `defend`."""
+        held = {source.fingerprint for source in self.sources}
+        is_own = evade or eps == "min" or all(v.detector.fingerprint in held for v in self.victims)
+        perturber = perturber or (FOR_SURROGATES if is_own else FOR_OTHERS)
+        planning, perturbing = load_pair(planner, perturber, options or {}, self.base)
+        table = None if pspm is None else load_pspm(pspm, self.base)
+        check_planner(planning, self.context, table)
+        if table and not any_pspm:
+            table.require_measured_for(self.pspm_conditions(perturbing, eps))
+        self._require_unseen_layouts(planning)
+        if bool(planning.traits.further_plans) + (eps == "min") + bool(evade) > 1:
+            raise TrompeError(
+                "few-query, ε = min and evading each repeat the attack; use one at a time"
+            )
+        if (caveat := perturbing.traits.caveat) and caveat not in self.notes:
+            self.notes.append(caveat)
+        evaded = self._evaded(evade, perturbing) if evade else None
+        keys = [source.key for source in self.sources]
+        precisions = [Spec.parse(source.name).options.get("precision") for source in self.sources]
+        seen = keys, precisions, sorted(self.known.labels)
+        attacker = Attacker(
+            self.sources,
+            self.surrogates if perturbing.traits.needs_gradients and eps != 0 else [],
+            self.context,
+            planning,
+            perturbing,
+            self.seed,
+            table,
+            searches.penalty_until_unnoticed(evaded) if evaded else None,
+            digest(
+                keys[0], self.known.digest, planning.identity, table and table.digest, self.seed
+            ),
+            digest(*seen, perturbing.identity, evaded and evaded.fingerprint, self.seed),
+        )
+        attack = searches.once(attacker)
+        if planning.traits.further_plans:
+            return Method(attacker, eps, searches.few_query(attack, attacker, retries))
+        if eps == "min":
+            return Method(attacker, eps, searches.smallest_eps(attack, self._own))
+        return Method(attacker, eps, searches.evading(attack, evade) if evade else None)
+
+    def _evaded(self, name: str, perturber: Plugin) -> Defence:
+        defence = next(v.defences[name] for v in self.victims if name in v.defences)
+        if not perturber.accepts("extra_loss"):
+            raise TrompeError(
+                f"the perturber {perturber.name} takes no extra loss, so it cannot evade"
+            )
+        if defence.plugin.traits.penalty is None:
+            raise TrompeError(f"{name} has no differentiable `penalty` to evade; see docs/guard.md")
+        return defence
+
+    def _require_unseen_layouts(self, planner: Plugin) -> None:
+        """A plan that copies a layout passes, by construction, a check that holds the same one."""
+        checks = (defence.plugin for victim in self.victims for defence in victim.defences.values())
+        both = planner.traits.needs_layouts and any(check.traits.needs_layouts for check in checks)
+        if both and (shared := self.known.shared_images(self.checked)):
+            raise TrompeError(
+                f"{planner.name} plans from {shared:,} of the layout check's own images; build two "
+                "contexts with --part 1/2 and --part 2/2, and give one as the defender's context"
+            )
+
+    def pspm_conditions(self, perturber: Plugin, eps: Budget) -> dict[str, Any]:
+        return {
+            "surrogates": [source.name for source in self.sources],
+            "fingerprints": sorted(source.fingerprint for source in self.sources),
+            "perturber": perturber.describe(),
+            "eps": eps,
+        }
+
+
+def load_pair(
+    planner: PluginLike | None, perturber: PluginLike, options: Mapping[str, Any], base: Path
+) -> tuple[Plugin, Plugin]:
+    """A planner and a perturber, each with those of the options that it takes. None is not set."""
+    first, second = load_planner(planner, base), load_perturber(perturber, base)
+    known = [*first.option_names, *second.option_names]
+    for key in (key for key, value in options.items() if value is not None and key not in known):
+        hint = suggestion(
+            key, [*known, *Setup.method.__annotations__, *Setup.__init__.__annotations__]
+        )
+        raise TrompeError(f'neither {first.name} nor {second.name} has an option "{key}"{hint}')
+    own = [{k: v for k, v in options.items() if k in p.option_names} for p in (first, second)]
+    return load_planner(planner, base, **own[0]), load_perturber(perturber, base, **own[1])

@@ -1,1 +1,0 @@
-"""What runs the attack path many times for one answer."""
