@@ -1,6 +1,8 @@
 """What every family has to show, and the seeded weights that it is shown on."""
 
 import copy
+import os
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -197,3 +199,50 @@ def state_of(model):
         [(weight.requires_grad, weight.grad is None) for weight in model.parameters()],
         [(type(layer), layer.training) for layer in model.modules()],
     )
+
+
+_UNDISTURBED = """
+import ctypes, os, random, sys
+import cv2, numpy as np, onnx2torch, PIL.Image, torch, torchvision
+from onnx2torch.node_converters.registry import _CONVERTER_REGISTRY
+
+def watch(event, arguments):
+    contacts = event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname")
+    if contacts or event == "socket.sendto" or (event == "ctypes.dlsym" and "mallopt" in arguments):
+        print(event, flush=True)
+        os._exit(1)
+
+def settings():
+    return {
+        **os.environ,
+        "threads": (torch.get_num_threads(), cv2.getNumThreads()),
+        "functions": (PIL.Image.open, torch.save, len(_CONVERTER_REGISTRY)),
+        "printing": (np.get_printoptions(), repr(torch.ones(40) / 3)),
+        "random": (random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]),
+        "torch's random": torch.get_rng_state().tolist(),
+    }
+
+sys.addaudithook(watch)
+torch.set_num_threads(3)
+import trompe
+from trompe.detectors.surrogate import Surrogate
+if sys.argv[1].startswith("hf:"):
+    from transformers import AutoImageProcessor, DetrModel  # what its import sets is its own affair
+before = settings()
+detector = trompe.load_detector(sys.argv[1], device="cpu")
+detector.detect(np.zeros((9, 9, 3), np.uint8))
+Surrogate.of(detector).candidates([torch.zeros(3, 9, 9)])
+after = settings()
+assert after == before, [key for key in before | after if before.get(key) != after.get(key)]
+"""
+
+
+def assert_undisturbed(folder, name):
+    """Loading and using it, in a fresh process, changes no setting and contacts no host."""
+    ours = ("OMP_", "YOLO_", "ULTRALYTICS_", "HF_HUB_OFFLINE", "NUMEXPR_", "KINETO_", "TF_CPP_")
+    settings = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
+    settings["YOLO_CONFIG_DIR"] = str(folder)
+    done = subprocess.run(
+        [sys.executable, "-c", _UNDISTURBED, name], env=settings, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", ""), done.stdout + done.stderr

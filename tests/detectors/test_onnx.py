@@ -58,8 +58,9 @@ def test_surrogate(trained, photographs, family):
 def test_a_fixed_batch_is_freed_for_a_gpu(trained, family):
     from trompe.detectors.onnx.network import OnnxNetwork
 
-    assert trained(family).session.batch == 1
-    assert OnnxNetwork(trained(family), free_batch=True).batch is None
+    one = trained(family)
+    assert one.export.batch == 1
+    assert OnnxNetwork(one.export, one.classes, one.hardware, free_batch=True).batch is None
 
 
 @pytest.mark.parametrize("owner", FILES)
@@ -142,6 +143,10 @@ def test_a_gradient_after_inference_mode(trained):
     with torch.inference_mode():
         trained("yolox")(PHOTO)
     assert proofs.gradient(Surrogate.of(trained("yolox"))).norm() > 0
+
+
+def test_it_disturbs_nothing_and_contacts_no_host(data, tmp_path):
+    proofs.assert_undisturbed(tmp_path, f"yolox:{data / 'detectors' / FILES['yolox']}")
 
 
 @proofs.needs_cuda

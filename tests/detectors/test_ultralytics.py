@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -190,9 +187,9 @@ def test_wrong_options_for_an_export(export):
 
 def test_a_fixed_batch_can_be_freed(export):
     detector = trompe.load_detector(f"yolov8:{export('yolov8n')},precision=float32", device="cpu")
-    freed = OnnxNetwork(detector, free_batch=True)
+    freed = OnnxNetwork(detector.export, detector.classes, detector.hardware, free_batch=True)
     assert freed.batch is None
-    canvases = detector.test_canvas(3)
+    canvases = detector.export.test_canvas(3)
     for one, other in zip(freed(canvases), Surrogate.of(detector).network(canvases), strict=True):
         torch.testing.assert_close(one.logits, other.logits, atol=1e-3, rtol=0)
 
@@ -205,38 +202,10 @@ def test_bad_checkpoints(library, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-UNDISTURBED = """
-import os, sys
-import cv2, numpy as np, PIL.Image, torch
-
-def no_network(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
-        print(event, flush=True)
-        os._exit(1)
-
-def settings():
-    threads = os.environ.get("OMP_NUM_THREADS"), torch.get_num_threads(), cv2.getNumThreads()
-    return PIL.Image.open, torch.save, threads, np.get_printoptions()
-
-sys.addaudithook(no_network)
-torch.set_num_threads(3)
-before = settings()
-import trompe
-trompe.load_detector("ultralytics:" + sys.argv[1], size=32).detect(np.zeros((9, 9, 3), np.uint8))
-assert settings() == before, (settings(), before)
-"""
-
-
 def test_it_disturbs_nothing_and_contacts_no_host(checkpoint, tmp_path):
     path = tmp_path / "Ann's yolov5n.pt"  # Ultralytics would rewrite this name and fetch it
     path.write_bytes(checkpoint("yolov8n").read_bytes())
-    ours = ("OMP_", "YOLO_", "ULTRALYTICS_")
-    settings = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
-    settings["YOLO_CONFIG_DIR"] = str(tmp_path)
-    done = subprocess.run(
-        [sys.executable, "-c", UNDISTURBED, path], env=settings, capture_output=True, text=True
-    )
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    proofs.assert_undisturbed(tmp_path, f"ultralytics:{path},size=32")
 
 
 @proofs.needs_cuda

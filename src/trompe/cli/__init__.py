@@ -1,6 +1,8 @@
 """The `trompe` command: parsing and printing. Each command imports what it needs when it runs."""
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Sequence
 
@@ -76,6 +78,16 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc maps each step's activations afresh, which takes a quarter of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, (1 << 31) - 1)
+        libc.mallopt(mmap_threshold, 128 << 20)
+
+
 def main() -> None:
+    _keep_freed_memory()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))

@@ -178,7 +178,7 @@ def _by_library(
         from trompe.detectors.ultralytics import UltralyticsDetector
 
         return UltralyticsDetector(name, model, hardware, labels)
-    from trompe.detectors.torchvision.detector import MODELS, TorchvisionDetector
+    from trompe.detectors.torchvision import MODELS, TorchvisionDetector
 
     if isinstance(model, MODELS):
         return TorchvisionDetector(name, model, hardware, labels)

@@ -1,13 +1,11 @@
 """Which device a detector runs on, and in what precision its gradients are taken."""
 
-import ctypes
-import platform
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal
 
 import torch
 
+from trompe.detectors.fast.kernels import cpu_has_bfloat16
 from trompe.errors import TrompeError, explained
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -43,16 +41,4 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware: where it is emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default each step maps its activations afresh, and the
-    page faults take about a quarter of its time.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, (1 << 31) - 1)
-        libc.mallopt(mmap_threshold, 128 << 20)
+    return device.type == "cpu" and cpu_has_bfloat16()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import Field
 
 from trompe.detectors import custom
@@ -21,14 +22,14 @@ from trompe.values.images import load_image
 
 FAMILIES = {
     "hf": "trompe.detectors.transformers:load",
-    "torchvision": "trompe.detectors.torchvision.detector:load",
+    "torchvision": "trompe.detectors.torchvision:load",
     "ultralytics": "trompe.detectors.ultralytics:load",
-    "yolox": "trompe.detectors.onnx.load:yolox",
-    "nanodet": "trompe.detectors.onnx.load:nanodet",
-    "yolov5": "trompe.detectors.onnx.load:yolov5",
-    "yolov8": "trompe.detectors.onnx.load:yolov8",
-    "yolo11": "trompe.detectors.onnx.load:yolov8",
-    "yolo26": "trompe.detectors.onnx.load:yolo26",
+    "yolox": "trompe.detectors.onnx.detector:yolox",
+    "nanodet": "trompe.detectors.onnx.detector:nanodet",
+    "yolov5": "trompe.detectors.onnx.detector:yolov5",
+    "yolov8": "trompe.detectors.onnx.detector:yolov8",
+    "yolo11": "trompe.detectors.onnx.detector:yolov8",
+    "yolo26": "trompe.detectors.onnx.detector:yolo26",
 }
 
 
@@ -71,9 +72,9 @@ def load_detector(
         for key in own.keys() - (known := set(loader.__kwdefaults__ or ())):
             hint = suggestion(key, [*known, *_CommonOptions.__annotations__])
             raise TrompeError(f'{spec.name} has no option "{key}"{hint}')
-        detector = loader(
-            source.strip(), base, hardware, labels, **checked_options(loader, own, spec.name)
-        )
+        own = checked_options(loader, own, spec.name)
+        with torch.random.fork_rng([]):  # new layers draw weights from the caller's generator
+            detector = loader(source.strip(), base, hardware, labels, **own)
     detector.name = given.strip()
     return _finished(detector, common, base)
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.fast.frozen import freeze, private_copy, with_norms_folded
+from trompe.detectors.fast.kernels import quickest_kernels
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.kernels import quickest_kernels
 from trompe.detectors.network import Candidates, Network, Targets, corners, softmax_log_odds
-from trompe.detectors.tuning import freeze, private_copy, with_norms_folded
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest

@@ -5,9 +5,13 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import PIL.Image
@@ -15,14 +19,28 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.fast.frozen import freeze, private_copy
 from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates, Targets, corners
-from trompe.detectors.tuning import freeze, private_copy
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
 from trompe.errors import TrompeError, needs_extra
 from trompe.storage.files import require_file
 from trompe.values.images import Image
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """As it starts up, Ultralytics sets variables and threads, and draws random numbers."""
+    environment, threads = dict(os.environ), torch.get_num_threads()
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        for key in os.environ.keys() - environment.keys():
+            del os.environ[key]
+        os.environ.update(environment)
 
 
 @cache
@@ -31,15 +49,13 @@ def import_ultralytics() -> Any:
     with needs_extra("ultralytics", "an ultralytics: detector"):
         import cv2
 
-        threads, open_picture, save = os.environ.get("OMP_NUM_THREADS"), PIL.Image.open, torch.save
-        resizing_threads = cv2.getNumThreads()
-        os.environ.setdefault("YOLO_VERBOSE", "false")
-        with np.printoptions():
-            import ultralytics.models
+        open_picture, save, threads = PIL.Image.open, torch.save, cv2.getNumThreads()
+        with _undisturbed(), np.printoptions(), warnings.catch_warnings():
+            os.environ.setdefault("YOLO_VERBOSE", "false")
+            with patch.object(torch, "set_printoptions"):
+                import ultralytics.models
     PIL.Image.open, torch.save = open_picture, save
-    cv2.setNumThreads(resizing_threads)
-    if not threads:
-        os.environ.pop("OMP_NUM_THREADS", None)
+    cv2.setNumThreads(threads)
     return ultralytics
 
 
@@ -58,7 +74,8 @@ def load(
     if path.suffix.lower() != ".pt":
         raise TrompeError(f"{path} is not a .pt checkpoint; for an export use yolov8: or yolo26:")
     options = ({"imgsz": size} if size else {}) | ({"nms": False} if end_to_end else {})
-    return UltralyticsDetector(f"ultralytics:{source}", _read(path), hardware, labels, options)
+    with _undisturbed():
+        return UltralyticsDetector(f"ultralytics:{source}", _read(path), hardware, labels, options)
 
 
 def _read(path: Path) -> Any:
@@ -66,10 +83,9 @@ def _read(path: Path) -> Any:
     tasks = library.nn.tasks
     if not hasattr(tasks, "SAFE_LOAD"):
         raise TrompeError("this Ultralytics cannot load weights only; pip install -U ultralytics")
-    # It read its environment long ago if the user imported it before us.
-    was_safe, tasks.SAFE_LOAD = tasks.SAFE_LOAD, True
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        # It read its environment long ago if the user imported it before us.
+        with patch.object(tasks, "SAFE_LOAD", True), tempfile.TemporaryDirectory() as folder:
             # It rewrites some names, such as "it's.pt" and "yolov5n.pt", and then downloads them.
             return library.YOLO(shutil.copyfile(path, Path(folder) / "checkpoint.pt"))
     except Exception as error:
@@ -77,8 +93,6 @@ def _read(path: Path) -> Any:
             f"{path} is not an Ultralytics checkpoint that loads as weights only; "
             "export it to ONNX where it was trained"
         ) from error
-    finally:
-        tasks.SAFE_LOAD = was_safe
 
 
 class UltralyticsDetector(Detector):
@@ -103,13 +117,10 @@ class UltralyticsDetector(Detector):
         super().__init__(name, checked_classes(labels or own, len(own), name), 0.3, identity)
 
     def predict(self, image: Image, threshold: float) -> Predictions:
-        threads = torch.get_num_threads()
         bgr = np.ascontiguousarray(image[..., ::-1])
         options = {"device": self.hardware.device, "verbose": False, "save": False, **self.options}
-        try:
+        with _undisturbed():
             found = self.model.predict(bgr, conf=threshold, **options)[0].boxes.cpu().numpy()
-        finally:
-            torch.set_num_threads(threads)  # its first prediction sets a number of its own
         return Predictions(found.xyxy, found.conf, found.cls.astype(np.int64))
 
     def build_network(self) -> Network:

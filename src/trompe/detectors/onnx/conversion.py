@@ -1,20 +1,29 @@
 """From an ONNX graph to a torch module that is quick to differentiate."""
 
-from contextlib import suppress
+import copy
 from typing import Any
 
 import onnx2torch
 import torch
 from onnx import ModelProto
 from onnx2torch.node_converters.concat import OnnxConcat
-from onnx2torch.node_converters.registry import add_converter
-from onnx2torch.utils.common import OperationConverterResult, onnx_mapping_from_node
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
 
 def converted(graph: ModelProto) -> fx.GraphModule:
-    model: fx.GraphModule = onnx2torch.convert(graph).eval()
+    # A layer that onnx2torch lacks takes an Identity's place: its registry is the whole process's.
+    graph, own_layers = copy.deepcopy(graph), {}
+    for node in graph.graph.node:
+        if node.op_type == "SpaceToDepth":
+            own_layers[node.output[0]] = _SpaceToDepth(node.attribute.pop().i)
+            node.op_type = "Identity"
+    with torch.random.fork_rng([]):  # its new layers draw weights from the caller's generator
+        model: fx.GraphModule = onnx2torch.convert(graph, attach_onnx_mapping=True).eval()
+    for name, layer in list(model.named_modules()):
+        mapping: Any = getattr(layer, "onnx_mapping", None)
+        if mapping and mapping.outputs[0] in own_layers:
+            model.set_submodule(name, own_layers[mapping.outputs[0]])
     _fuse_silu(model)
     _join_densely(model)
     model.graph.eliminate_dead_code()
@@ -32,16 +41,6 @@ class _SpaceToDepth(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         blocks = pixels.unflatten(3, (-1, self.block)).unflatten(2, (-1, self.block))
         return blocks.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
-
-
-def _space_to_depth(node: Any, graph: Any) -> OperationConverterResult:
-    layer = _SpaceToDepth(node.attributes["blocksize"])
-    return OperationConverterResult(layer, onnx_mapping_from_node(node))
-
-
-for _version in (1, 13):
-    with suppress(ValueError):  # onnx2torch has one of its own
-        add_converter("SpaceToDepth", _version)(_space_to_depth)
 
 
 def _layer(model: fx.GraphModule, node: object) -> nn.Module | None:

@@ -1,81 +1,57 @@
 """An ONNX export as a victim."""
 
-import ast
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Annotated
 
 import cv2
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
-from trompe.detectors.base import Detector, Predictions
-from trompe.detectors.frame import Frame, centred_by_axis
+from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.onnx.families import NANODET, Family
-from trompe.detectors.onnx.heads import Decoded, Size, is_nanodet_plus
-from trompe.detectors.onnx.recognition import class_count, detection_rows
-from trompe.detectors.onnx.session import Session
+from trompe.detectors.network import Network
+from trompe.detectors.onnx.export import Export, detection_rows
+from trompe.detectors.onnx.families import FAMILIES, YOLO26, Family
+from trompe.detectors.onnx.heads import Decoded
 from trompe.detectors.weights import checked_classes
-from trompe.errors import TrompeError, explained, needs_extra
+from trompe.errors import TrompeError, needs_extra
 from trompe.values.images import Image
 from trompe.values.labels import COCO_LABELS
-
-if TYPE_CHECKING:
-    from trompe.detectors.network import Network
 
 _MAX_CANDIDATES = 30_000
 
 
 class OnnxDetector(Detector):
     def __init__(
-        self,
-        session: Session,
-        family: Family,
-        hardware: Hardware,
-        labels: list[str] | None,
-        size: int | None = None,
-        nms: float | None = None,
-        agnostic: bool = False,
+        self, export: Export, hardware: Hardware, labels: list[str] | None, agnostic: bool
     ) -> None:
-        self.session, self.hardware, self.agnostic = session, hardware, agnostic
-        self.family = family if nms is None else replace(family, nms=nms)
-        self.canvas = _canvas(session, family, size)
-        with explained(f"{session.path} fails on an image of {self.canvas[1]}×{self.canvas[0]}"):
-            outputs = session(family.normalised(self.test_canvas()))
-        count = class_count(session, family, outputs, self.canvas)
-        self.gives_detections = count is None
-        if count is None and session.names:
-            count = len(session.names)
-        self._stretches = family is NANODET and is_nanodet_plus(outputs[0].shape[1], self.canvas)
-
-        names = labels or session.names
+        self.export, self.hardware, self.agnostic = export, hardware, agnostic
+        self.family = export.family
+        count = export.class_count or len(export.names or ()) or None
+        names = labels or export.names
         if names is None and count not in (len(COCO_LABELS), None):
-            raise TrompeError(f"{session.path} has {count} classes; name them with labels=FILE")
+            raise TrompeError(f"{export.path} has {count} classes; name them with labels=FILE")
         if names is None and count is None:
-            raise TrompeError(f"{session.path} does not name its classes; do so with labels=FILE")
+            raise TrompeError(f"{export.path} does not name its classes; do so with labels=FILE")
         classes = names or list(COCO_LABELS)
-        settings = {"family": family.name, "size": list(self.canvas), "nms": self.family.nms}
-        identity = {"weights": session.digest(), **settings, "agnostic": agnostic}
-        classes = checked_classes(classes, count or len(classes), str(session.path))
-        super().__init__(f"{family.name}:{session.path}", classes, family.threshold, identity)
-
-    def test_canvas(self, count: int = 1) -> Tensor:
-        generator = torch.Generator().manual_seed(0)
-        blotches = torch.rand(count, 3, 24, 24, generator=generator) * 255
-        return torch.nn.functional.interpolate(blotches, self.canvas, mode="bilinear").round()
-
-    def frame(self, height: int, width: int) -> Frame:
-        if self._stretches:
-            return Frame.stretched(height, width, self.canvas)
-        if self.session.from_ultralytics and self.session.height is None:
-            stride = int(self.session.metadata.get("stride", 32))
-            return centred_by_axis(height, width, self.canvas, stride)
-        return self.family.fit(height, width, self.canvas)
+        settings = {
+            "family": self.family.name,
+            "size": list(self.export.canvas),
+            "nms": self.family.nms,
+        }
+        identity = {"weights": export.digest(), **settings, "agnostic": agnostic}
+        classes = checked_classes(classes, count or len(classes), str(export.path))
+        super().__init__(
+            f"{self.family.name}:{export.path}", classes, self.family.threshold, identity
+        )
 
     def predict(self, image: Image, threshold: float) -> Predictions:
-        frame = self.frame(*image.shape[:2])
+        frame = self.export.frame(*image.shape[:2])
         left, right, top, bottom = frame.padding
         picture = cv2.resize(image, frame.size[::-1], interpolation=cv2.INTER_LINEAR)
         fill = (self.family.fill,) * 3
@@ -83,8 +59,8 @@ class OnnxDetector(Detector):
             picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill
         )
         canvas = torch.from_numpy(picture).permute(2, 0, 1)[None].contiguous().float()
-        outputs = self.session(self.family.normalised(canvas))
-        if self.gives_detections:
+        outputs = self.export(self.family.normalised(canvas))
+        if self.export.gives_detections:
             rows = detection_rows(outputs)
             rows = rows[rows[:, 4] > threshold]
             boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
@@ -101,7 +77,7 @@ class OnnxDetector(Detector):
             alive = decoded.objectness[0] > threshold
             boxes, chances = boxes[alive], chances[alive] * decoded.objectness[0][alive, None]
         if self.family.clips_before_nms:
-            boxes = clip_boxes_to_image(boxes, self.canvas)
+            boxes = clip_boxes_to_image(boxes, self.export.canvas)
         passing = chances > threshold
         if not self.family.multi_label:
             passing &= torch.arange(chances.shape[1]) == chances.argmax(1, keepdim=True)
@@ -112,17 +88,30 @@ class OnnxDetector(Detector):
         kept = batched_nms(boxes, scores, groups, self.family.nms)[: self.family.max_objects]
         return boxes[kept], scores[kept], classes[kept]
 
-    def build_network(self) -> "Network":
+    def build_network(self) -> Network:
         with needs_extra("onnx", "an ONNX surrogate"):
             from trompe.detectors.onnx.network import OnnxNetwork
 
-        return OnnxNetwork(self, free_batch=self.hardware.device.type != "cpu")  # no gain on a CPU
+        free_batch = self.hardware.device.type != "cpu"  # no gain on a CPU
+        return OnnxNetwork(self.export, self.classes, self.hardware, free_batch)
 
 
-def _canvas(session: Session, family: Family, size: int | None) -> Size:
-    recorded = ast.literal_eval(session.metadata.get("imgsz", str([family.size] * 2)))
-    height, width = (size, size) if size else recorded
-    canvas = session.height or height, session.width or width
-    if size and canvas != (size, size):
-        raise TrompeError(f"{session.path} takes only {canvas[1]}×{canvas[0]}; leave out size=")
-    return canvas
+def _loader(family: Family) -> Callable[..., Detector]:
+    def load(
+        source: str,
+        base: Path,
+        hardware: Hardware,
+        labels: list[str] | None,
+        *,
+        size: Side | None = None,
+        nms: Annotated[float, Field(ge=0, le=1)] | None = None,
+        agnostic: bool = False,
+    ) -> Detector:
+        chosen = family if nms is None else replace(family, nms=nms)
+        export = Export(base / Path(source).expanduser(), chosen, size, hardware.device)
+        return OnnxDetector(export, hardware, labels, agnostic)
+
+    return load
+
+
+yolox, yolov5, yolov8, nanodet, yolo26 = map(_loader, (*FAMILIES, YOLO26))

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
-from trompe.detectors.onnx.session import quiet_options
+from trompe.detectors.onnx.export import quiet_options
 from trompe.errors import TrompeError
 
 _NEWEST_OPSET = 17  # that onnx2torch converts

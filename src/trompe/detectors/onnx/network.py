@@ -2,21 +2,21 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
 from onnx import ModelProto
 from torch import Tensor, fx
 
+from trompe.detectors.fast.frozen import freeze
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates
 from trompe.detectors.onnx import heads
 from trompe.detectors.onnx.conversion import converted, last_convolutions
-from trompe.detectors.onnx.detector import OnnxDetector
+from trompe.detectors.onnx.export import Export, detection_rows
 from trompe.detectors.onnx.graph import repaired, with_free_batch
-from trompe.detectors.onnx.recognition import detection_rows
-from trompe.detectors.tuning import freeze
 from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, one_line
 
@@ -26,17 +26,19 @@ _EXPORT_HINT = "export it in float32, without NMS, at opset 17 or below"
 class OnnxNetwork(Network):
     """With `free_batch`, a file of a fixed batch size takes any, if its graph allows it."""
 
-    def __init__(self, detector: OnnxDetector, free_batch: bool) -> None:
-        self.detector, self.hardware, self.family = detector, detector.hardware, detector.family
-        self.decode = heads.end_to_end if detector.gives_detections else self.family.decode
+    def __init__(
+        self, export: Export, classes: Sequence[str], hardware: Hardware, free_batch: bool
+    ) -> None:
+        self.export, self.hardware, self.family = export, hardware, export.family
+        self.decode = heads.end_to_end if export.gives_detections else self.family.decode
         self.fill = (float(self.family.fill),) * 3
-        self.takes_any_size = detector.session.height is None
-        self.nms, self.batch = self.family.nms, detector.session.batch
-        graph = repaired(detector.session.path)
+        self.takes_any_size = export.height is None
+        self.nms, self.batch = self.family.nms, export.batch
+        graph = repaired(export.path)
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 self.model = converted(graph)
-                self._check_against_file()
+                self._check_against_file(classes)
                 if free_batch and self.batch:
                     self._free_batch(graph, self.batch)
         except Exception as error:
@@ -50,25 +52,25 @@ class OnnxNetwork(Network):
             self.model = copy.deepcopy(plain)
             freeze(self.model, self.hardware, exact=last_convolutions(plain))
             with suppress(RuntimeError), torch.no_grad():
-                self(self.detector.test_canvas().to(self.hardware.device))
+                self(self.export.test_canvas().to(self.hardware.device))
                 return
         self.model, self.hardware = plain, Hardware(self.hardware.device)
         freeze(plain, self.hardware)
 
-    def _check_against_file(self) -> None:
-        canvas = self.detector.test_canvas()
+    def _check_against_file(self, classes: Sequence[str]) -> None:
+        canvas = self.export.test_canvas()
         chances = self(canvas)[0].logits
-        checked_classes(list(self.detector.classes), chances.shape[1], "it")
-        outputs = self.detector.session(self.family.normalised(canvas))
-        if self.detector.gives_detections:
+        checked_classes(list(classes), chances.shape[1], "it")
+        outputs = self.export(self.family.normalised(canvas))
+        if self.export.gives_detections:
             theirs = detection_rows(outputs)[:, 4].max()
         else:
-            theirs = self.decode(outputs, self.detector.canvas).chances.max()
+            theirs = self.decode(outputs, self.export.canvas).chances.max()
         if not abs(chances.max() - theirs) < 0.05:
             raise TrompeError("its conversion to torch gives other scores than the file")
 
     def _free_batch(self, graph: ModelProto, batch: int) -> None:
-        canvases = self.detector.test_canvas(batch + 1)
+        canvases = self.export.test_canvas(batch + 1)
         expected = self(canvases)
         with suppress(Exception):  # whatever goes wrong, the fixed graph still serves
             freed = converted(with_free_batch(graph, batch))
@@ -78,7 +80,7 @@ class OnnxNetwork(Network):
             self.model, self.batch = freed, None
 
     def frame(self, height: int, width: int) -> Frame:
-        return self.detector.frame(height, width)
+        return self.export.frame(height, width)
 
     def __call__(self, canvases: Tensor) -> list[Candidates]:
         batch = self.batch or len(canvases)
@@ -97,7 +99,7 @@ class OnnxNetwork(Network):
             ProbabilityCandidates(
                 boxes[index],
                 chances[index],
-                self.detector.gives_detections,
+                self.export.gives_detections,
                 None if objectness is None else objectness[index],
             )
             for index in range(len(canvases))

@@ -1,26 +1,96 @@
-"""Layers with fixed weights, which give the gradient of their input and nothing else.
+"""A private copy of a model, made quick at one job: the gradient of its input."""
 
-On a CPU they call oneDNN directly: torch's own choice of kernel for linear layers and 1×1
-convolutions is up to twice as slow.
-"""
-
+import copy
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trompe.detectors.fast.kernels import convolve, input_gradient
+from trompe.detectors.hardware import Hardware
+
+Probe = Callable[[nn.Module], Tensor]
+
+
+def private_copy(model: nn.Module, device: torch.device) -> nn.Module:
+    """For inference, so that nothing we do reaches the model that a user handed in."""
+    return copy.deepcopy(model).to(device).float().eval().requires_grad_(False)
+
+
+def with_norms_folded(model: nn.Module, probe: Probe) -> nn.Module:
+    """A copy with each batch norm merged into the convolution before it.
+
+    `probe` runs a model on a small input. It shows which layers follow each other, and whether
+    folding changed the answer, as it does where a convolution also feeds something else.
+    """
+    folded = copy.deepcopy(model)
+    latest: list[tuple[nn.Module, Tensor]] = []
+    pairs: dict[str, nn.Module] = {}
+
+    def remember(conv: nn.Module, _: object, output: Tensor) -> None:
+        latest[:] = [(conv, output)]
+
+    def pairing(name: str) -> Callable[[nn.Module, tuple[Tensor, ...]], None]:
+        def pair(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if latest and latest[0][1] is inputs[0]:
+                pairs[name] = latest[0][0]
+
+        return pair
+
+    hooks = []
+    for name, module in folded.named_modules():
+        if isinstance(module, nn.Conv2d):
+            hooks.append(module.register_forward_hook(remember))
+        elif type(module).__name__.endswith("BatchNorm2d"):
+            hooks.append(module.register_forward_pre_hook(pairing(name)))
+    with torch.no_grad():
+        before = probe(folded)
+        for hook in hooks:
+            hook.remove()
+        for name, conv in pairs.items():
+            _fold(conv, folded.get_submodule(name))  # type: ignore[arg-type]
+            folded.set_submodule(name, nn.Identity())
+        unchanged = (probe(folded) - before).norm() <= 1e-3 * before.norm()
+    return folded if unchanged else copy.deepcopy(model)
+
+
+def _fold(conv: nn.Conv2d, norm: nn.Module) -> None:
+    # Read off the layer's own answers, as libraries' frozen norms differ in their details.
+    zeros = conv.weight.new_zeros(1, conv.out_channels, 1, 1)
+    shift = norm(zeros).flatten()
+    scale = (norm(zeros + 1024).flatten() - shift) / 1024
+    bias = shift if conv.bias is None else shift + conv.bias * scale
+    conv.weight = nn.Parameter(conv.weight * scale[:, None, None, None], requires_grad=False)
+    conv.bias = nn.Parameter(bias, requires_grad=False)
+
+
+def freeze(model: nn.Module, hardware: Hardware, exact: Container[str] = ()) -> nn.Module:
+    """Swap in frozen layers, in place. Those named in `exact` stay in float32."""
+    model.to(hardware.device).eval().requires_grad_(False)
+    for name, layer in list(model.named_modules(remove_duplicate=False)):
+        dtype = torch.float32 if name in exact else hardware.dtype
+        if type(layer) is nn.Conv2d:
+            if layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+                model.set_submodule(name, FrozenConv(layer, dtype))
+        elif type(layer) is nn.Linear and hardware.device.type == "cpu":
+            model.set_submodule(name, FrozenLinear(layer, dtype))
+    return model
+
 
 class FrozenConv(nn.Module):
+    """Gives the gradient of its input and nothing else."""
+
     weight: Tensor
     mirrored: Tensor
     bias: Tensor | None
 
     def __init__(self, conv: nn.Conv2d, dtype: torch.dtype) -> None:
         super().__init__()
-        self.stride, self.dilation, self.groups = conv.stride, conv.dilation, conv.groups
         padding: Any = conv.padding  # numbers: `freeze` leaves out "same" and "valid"
-        self.padding = padding
+        self.stride, self.padding, self.groups = conv.stride, padding, conv.groups
+        self.geometry = conv.stride, padding, conv.dilation, conv.groups
         weight = conv.weight.detach().to(dtype)
         # The gradient is a convolution too, with the kernel flipped and transposed. With a stride,
         # it has one set of output channels for each position within the stride.
@@ -39,15 +109,6 @@ class FrozenConv(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return _Convolution.apply(features, self)
-
-    def convolve(
-        self, features: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, stride: Any
-    ) -> Tensor:
-        if features.is_cpu and _has_onednn(weight.dtype):
-            return torch.mkldnn_convolution(
-                features, weight, bias, padding, stride, self.dilation, self.groups
-            )
-        return torch.conv2d(features, weight, bias, stride, padding, self.dilation, self.groups)
 
     def interleaved(self, phases: Tensor, shape: torch.Size) -> Tensor:
         """The gradient of an input of this shape, from its values at each place in the stride."""
@@ -96,14 +157,15 @@ class _Convolution(torch.autograd.Function):
     def forward(ctx: Any, features: Tensor, layer: FrozenConv) -> Tensor:
         ctx.layer, ctx.shape = layer, features.shape
         features = _channels_last(features.to(layer.weight.dtype))
-        return layer.convolve(features, layer.weight, layer.bias, layer.padding, layer.stride)
+        return convolve(features, layer.weight, layer.bias, *layer.geometry)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer: FrozenConv = ctx.layer
         gradient = _channels_last(gradient)
         if layer.can_mirror:
-            found = layer.convolve(gradient, layer.mirrored, None, layer.mirrored_padding, (1, 1))
+            geometry = (1, 1), layer.mirrored_padding, *layer.geometry[2:]
+            found = convolve(gradient, layer.mirrored, None, *geometry)
             return layer.interleaved(found, ctx.shape) if layer.is_strided else found, None
         if layer.groups > 1 and gradient.is_cpu:  # oneDNN has no quick bfloat16 kernel for these
             gradient = gradient.float()
@@ -114,19 +176,8 @@ class _Convolution(torch.autograd.Function):
             device=gradient.device,
             memory_format=torch.channels_last,
         )
-        geometry = layer.stride, layer.padding, layer.dilation, False, (0, 0), layer.groups
-        wanted = (True, False, False)
-        backward = torch.ops.aten.convolution_backward
-        return backward(gradient, shaped, weight, None, *geometry, wanted)[0], None
+        return input_gradient(gradient, shaped, weight, *layer.geometry), None
 
 
 def _channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
-
-
-_ONEDNN = torch.backends.mkldnn.is_available()
-_ONEDNN_BFLOAT16 = _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
-def _has_onednn(dtype: torch.dtype) -> bool:
-    return bool(_ONEDNN if dtype == torch.float32 else _ONEDNN_BFLOAT16)

@@ -1,0 +1,1 @@
+"""Making a model quick, with the same answers."""

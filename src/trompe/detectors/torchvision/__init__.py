@@ -1,1 +1,0 @@
-"""torchvision's detectors: Faster R-CNN, RetinaNet, FCOS and SSD."""
