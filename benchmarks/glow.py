@@ -13,7 +13,8 @@ import numpy as np
 
 from trompe.context import load_context
 from trompe.datasets import load_dataset
-from trompe.planners import load_planner, make_plan, resolve_request, start_plan
+from trompe.planners import load_planner, make_plan, start_plan
+from trompe.planners.resolve import resolve_request
 from trompe.storage.digests import generator
 from trompe.values.request import Request
 

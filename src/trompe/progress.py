@@ -1,7 +1,14 @@
 """How long work tells of itself, and keeps to a time."""
 
 import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from trompe.errors import TrompeError
+
+T = TypeVar("T")
 
 
 class Progress:
@@ -15,6 +22,18 @@ class Progress:
 
     def say(self, line: str) -> None:
         """Something that the user should read."""
+
+    def through(
+        self, what: str, items: Sequence[Path], read: Callable[[Path], T]
+    ) -> Iterator[tuple[Path, T]]:
+        """A stage in which an item that cannot be read is named and passed over."""
+        self.start(what, len(items))
+        for item in items:
+            try:
+                yield item, read(item)
+            except TrompeError as error:
+                self.say(f"skipped: {error}")
+            self.advance()
 
     def on_step(self, step: int, steps: int) -> None:
         """For a perturber, where its steps are the stage."""

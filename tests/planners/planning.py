@@ -1,4 +1,5 @@
-from trompe.planners import load_planner, make_plan, resolve_request
+from trompe.planners import load_planner, make_plan
+from trompe.planners.resolve import resolve_request
 from trompe.storage.digests import generator
 
 

@@ -11,7 +11,8 @@ from planners.planning import planned
 
 from trompe.context import load_context
 from trompe.errors import TrompeError
-from trompe.planners import PLANNERS, few_query_plans, load_planner, start_plan
+from trompe.planners import PLANNERS, load_planner, start_plan
+from trompe.planners.zqa import few_query_plans
 from trompe.storage.digests import generator
 from trompe.values.request import Request
 from trompe.values.scene import Object, Scene

@@ -4,7 +4,8 @@ from context.made_up import ANIMALS, graph_context, random_scene, row_of, zoo
 
 from trompe.context import load_context
 from trompe.errors import TrompeError
-from trompe.planners import resolve_request, start_plan
+from trompe.planners import start_plan
+from trompe.planners.resolve import resolve_request
 from trompe.storage.digests import generator
 from trompe.values.request import Request
 from trompe.values.scene import Object, Scene

@@ -6,8 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 from studies.lab import where
 
-from trompe.report import defences, gallery, rates
+from trompe.report import defences, rates
 from trompe.report.rates import summary
+from trompe.report.study import gallery_sample
 
 
 def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
@@ -78,7 +79,7 @@ def test_a_roc_curve_runs_through_every_threshold(monkeypatch):
 
 def test_a_large_gallery_is_sampled_and_keeps_the_rare_outcome():
     rows = [row(case, hit=case == 700) for case in range(1000)]
-    chosen = gallery.sample(rows, 10)
+    chosen = gallery_sample(rows, 10)
     assert (len(chosen), sum(row["fooled"] for row in chosen)) == (10, 1)
 
 

@@ -12,7 +12,6 @@ from trompe import __version__
 from trompe.cli import (
     attack,
     audit,
-    calibrate,
     check,
     context,
     demo,
@@ -39,7 +38,7 @@ for _command in (
     plan.plan,
     attack.attack,
     check.check,
-    calibrate.calibrate,
+    check.calibrate,
     detect.doctor,
     audit.audit,
     audit.compare,

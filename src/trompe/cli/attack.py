@@ -11,8 +11,8 @@ from trompe.errors import TrompeError, Unattackable
 if TYPE_CHECKING:
     from trompe.values.request import ImageRequest
 
-# The options that the command reads itself. All others go to `campaign` by name.
-_OWN = "surrogates victims defences out inputs requests target chosen count hide json".split()
+_SETTINGS = """planner literal criterion pspm any_pspm retries perturber eps steps effort loss
+    mim dim context defender_context eta evade calibration second seed device"""
 
 
 def attack(
@@ -81,8 +81,8 @@ def attack(
     json: options.Json = False,
 ) -> None:
     """Attack images, and write each result and a report."""
-    settings = {key: value for key, value in locals().items() if key not in _OWN}
-    settings |= {key: settings[key] or None for key in ("literal", "mim", "dim")}
+    settings = options.named(locals(), _SETTINGS)
+    settings |= {flag: settings[flag] or None for flag in ("literal", "mim", "dim")}
     from trompe.report.attacks import strength, summary, write_attack_page
     from trompe.report.page import require_replaceable
     from trompe.storage.files import exclusive

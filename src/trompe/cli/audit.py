@@ -40,18 +40,8 @@ def audit(
         from trompe import workflows
         from trompe.report.audit import findings
 
-        summary = workflows.audit(
-            dataset,
-            detector,
-            out,
-            minutes=minutes,
-            surrogates=surrogates or (),
-            second=second,
-            seed=seed,
-            device=device,
-            progress=progress,
-            started=started,
-        )
+        settings = options.named(locals(), "minutes second seed device progress started")
+        summary = workflows.audit(dataset, detector, out, surrogates=surrogates or (), **settings)
     if json:
         show_json(summary)
     else:

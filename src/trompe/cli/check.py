@@ -1,9 +1,10 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from trompe.cli import options
 from trompe.cli.output import complain, show, show_json, tell, working
@@ -43,14 +44,8 @@ def check(
     stdout = sys.stdout
     with working() as progress:
         known = load_context(context).at(eta)
-        guard = load_defence(
-            defence,
-            reader.detector,
-            context=known,
-            calibration=calibration,
-            second=second,
-            device=device,
-        )
+        files = options.named(locals(), "calibration second device")
+        guard = load_defence(defence, reader.detector, context=known, **files)
         for note in guard.context.notes if guard.context else ():
             tell(note)
         progress.start("checking", len(paths))
@@ -78,3 +73,42 @@ def _show(name: str, scene: "Scene", found: "Finding", json: bool) -> None:
     else:
         decision = "FLAGGED" if found.flagged else "passed"
         show(f"{name}: {decision}, score {found.score:.3g}: {found.reason}")
+
+
+def calibrate(
+    images: Annotated[
+        list[Path], Argument(help="Clean photographs, like those that will be checked.")
+    ],
+    detector: options.Detector,
+    out: options.OutFile,
+    defence: Annotated[
+        str, Option(metavar="NAME", help="guard, clique, layout or python:...")
+    ] = "guard",
+    second: options.Second = None,
+    false_alarms: Annotated[
+        str, Option(metavar="SHARE", help="The share of clean images that may be flagged.")
+    ] = "0.05",
+    context: options.Context = "coco",
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Fit a defence's threshold to your own clean, unlabelled images."""
+    from trompe.defences.calibration import CALIBRATION_FORMAT, require_enough_images
+    from trompe.values.images import list_images, load_image
+
+    paths, rate = list_images(images), options.share(false_alarms)
+    require_enough_images(len(paths), rate)
+    CALIBRATION_FORMAT.check_writable(out)
+    with working() as progress:
+        from trompe import api
+
+        clean = (image for _, image in progress.through("calibrating", paths, load_image))
+        settings: Any = {"defence": defence, "second": second, "context": context, "device": device}
+        fitted = api.calibrate(clean, detector, false_alarms=rate, **settings)
+        fitted.save(out)
+    count = len(fitted.images)
+    about = {"out": str(out), "images": count, "false_alarms": rate, "signals": fitted.signals}
+    told = (
+        f"{out}: calibrated on {count} images, to flag at most {rate:.1%} of clean ones like them."
+    )
+    show_json(about) if json else show(told)

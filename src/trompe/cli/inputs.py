@@ -1,5 +1,6 @@
 """Scenes from what `plan` and `check` are given: images, scene files or a COCO results file."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -44,36 +45,26 @@ def expanded(inputs: list[Path], with_images: bool) -> list[Path]:
     return paths
 
 
+@dataclass
 class SceneReader:
-    def __init__(
-        self,
-        detector: str | None,
-        device: str | None,
-        annotations: Path | None,
-        threshold: float | None,
-    ) -> None:
-        self._name, self._device, self._annotations, self._threshold = (
-            detector,
-            device,
-            annotations,
-            threshold,
-        )
+    name: str | None  # of the detector
+    device: str | None
+    annotations: Path | None
+    threshold: float | None
 
     @cached_property
     def detector(self) -> "Detector | None":
-        if self._name is None:
+        if self.name is None:
             return None
         from trompe.detectors.load import load_detector
 
-        return load_detector(self._name, device=self._device)
+        return load_detector(self.name, device=self.device)
 
     def read(self, path: Path, needs_size: bool = False) -> list[Seen]:
         require_file(path)
         if is_saved(path):
-            return [
-                Seen(*pair)
-                for pair in load_scenes(path, self._annotations, self._threshold, needs_size)
-            ]
+            scenes = load_scenes(path, self.annotations, self.threshold, needs_size)
+            return [Seen(*pair) for pair in scenes]
         if self.detector is None:
             raise TrompeError(f"{path} is not a scene file, so name a detector with --detector")
         image = load_image(path)

@@ -66,8 +66,9 @@ Criterion = Annotated[str | None, Option(help="For zqa-pspm: each, mean or min."
 Pspm = Annotated[Path | None, Option(metavar="FILE", help="A file of trompe pspm build.")]
 
 
-def planner_options(literal: bool, criterion: str | None) -> dict[str, Any]:
-    return {"literal": literal or None, "criterion": criterion}
+def named(given: dict[str, Any], names: str) -> dict[str, Any]:
+    """Those of a command's `locals()` that go to a function under the same names."""
+    return {name: given[name] for name in names.split()}
 
 
 def share(text: str) -> float:

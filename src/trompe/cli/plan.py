@@ -40,7 +40,8 @@ def plan(
     from trompe.values.selectors import narrowed
 
     request, known = Request(target, chosen, count, hide), load_context(context).at(eta)
-    table = pspm and load_pspm(pspm)
+    settings = options.named(locals(), "planner criterion seed")
+    settings |= {"literal": literal or None, "pspm": pspm and load_pspm(pspm)}
     reader = SceneReader(detector, device, annotations, threshold)
     plans = []
     with working():
@@ -50,18 +51,10 @@ def plan(
             known = known.fitted_to(reader.detector.labels)
         for seen in scenes:
             picture = None if seen.image is None else pixel_digest(seen.image)
-            settings = options.planner_options(literal, criterion)
             require_fit(seen, known)
             try:
-                made = plan_scene(
-                    *narrowed(seen.scene, request, known.labels),
-                    planner=planner,
-                    context=known,
-                    seed=seed,
-                    pspm=table,
-                    picture=picture,
-                    **settings,
-                )
+                asked = narrowed(seen.scene, request, known.labels)
+                made = plan_scene(*asked, context=known, picture=picture, **settings)
             except Unattackable as error:
                 if len(scenes) == 1:
                     raise

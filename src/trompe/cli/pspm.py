@@ -40,19 +40,8 @@ def build(
         from trompe.report.page import require_replaceable
 
         require_replaceable(page)
-        pspm = build_pspm(
-            images,
-            surrogates,
-            eps,
-            out,
-            perturber=perturber,
-            steps=steps,
-            attacks=attacks,
-            context=context,
-            seed=seed,
-            device=device,
-            progress=progress,
-        )
+        settings = options.named(locals(), "perturber steps attacks context seed device progress")
+        pspm = build_pspm(images, surrogates, eps, out, **settings)
     _describe(pspm, page, json)
 
 

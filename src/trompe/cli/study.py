@@ -36,15 +36,8 @@ def study(
         if dry_run:
             estimate = workflows.check_study(path, out, shard, device, progress)
         else:
-            results = workflows.study(
-                path,
-                out,
-                shard=shard,
-                cluster=cluster,
-                workers=workers,
-                device=device,
-                progress=progress,
-            )
+            settings = options.named(locals(), "shard cluster workers device progress")
+            results = workflows.study(path, out, **settings)
     if dry_run:
         show_json(estimate._asdict()) if json else show(estimate)
         return

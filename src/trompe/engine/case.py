@@ -10,7 +10,8 @@ from trompe.context import Context, Pspm, load_context, load_pspm
 from trompe.defences.finding import Finding
 from trompe.defences.load import load_defence
 from trompe.errors import TrompeError, Unattackable
-from trompe.planners import load_planner, make_plan, resolve_request
+from trompe.planners import load_planner, make_plan
+from trompe.planners.resolve import resolve_request
 from trompe.plugins.loading import Plugin, PluginLike
 from trompe.storage.digests import digest, generator
 from trompe.storage.files import PathLike

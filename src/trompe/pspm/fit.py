@@ -13,6 +13,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from trompe.context.pspm import Pspm
 from trompe.errors import TrompeError
@@ -96,7 +99,7 @@ def fit_pspm(
         variance = row.multiply(row @ covariance).sum(axis=1)
         logits = row @ best.weights + (seen - centre) @ best.weights[3:6]
         flattening = np.sqrt(1 + np.pi * variance / 8)  # MacKay's mean of a sigmoid
-        each = _sigmoid(logits / flattening)
+        each = expit(logits / flattening)
         chances[source] = each.mean(axis=0)
         uncertainty[source] = (each * (1 - each)).mean(axis=0) * np.sqrt(variance) / flattening
 
@@ -124,8 +127,6 @@ def _log(area: float) -> float:
 
 def _design(sources: Ints, targets: Ints, traits: Floats, gaps: Floats) -> Any:
     """Sparse [attempts, terms]: the shared terms, then one for each source and each target."""
-    from scipy import sparse
-
     shared = np.c_[np.ones(len(sources)), sources == targets, gaps[sources, targets], traits]
     one_hot = sparse.identity(len(gaps), format="csr")
     return sparse.csr_array(sparse.hstack([shared, one_hot[sources], one_hot[targets]]))
@@ -133,21 +134,16 @@ def _design(sources: Ints, targets: Ints, traits: Floats, gaps: Floats) -> Any:
 
 def _fit(design: Any, outcomes: Floats, spreads: Floats) -> _Posterior:
     """Ridge logistic regression. scikit-learn's refuses a sample in which every attack worked."""
-    from scipy.optimize import minimize
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         logits = design @ (scaled * spreads)
         value = (np.logaddexp(0, logits) - outcomes * logits).sum() + scaled @ scaled / 2
-        return value, design.T @ (_sigmoid(logits) - outcomes) * spreads + scaled
+        return value, design.T @ (expit(logits) - outcomes) * spreads + scaled
 
     found = minimize(loss, np.zeros(len(spreads)), jac=True, method="L-BFGS-B", tol=1e-12)
     weights = found.x * spreads
-    chances = _sigmoid(design @ weights)
+    chances = expit(design @ weights)
     curvature = design.T @ design.multiply((chances * (1 - chances))[:, None])
     precision = curvature.toarray() + np.diag(spreads**-2.0)
     log_evidence = -found.fun - np.log(spreads).sum() - np.linalg.slogdet(precision)[1] / 2
     return _Posterior(log_evidence, weights, precision)
-
-
-def _sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))

@@ -164,17 +164,10 @@ def _finished_attacks(journal: Path) -> list[list[Trial]]:
 def survey(paths: Sequence[Path], attacker: Attacker, progress: Progress) -> list[Photograph]:
     """The photographs in which something is detected."""
     detector, photographs = attacker.detectors[0], []
-    progress.start("detecting", len(paths))
-    for path in paths:
-        try:
-            image = load_image(path)
-        except TrompeError as error:
-            progress.say(f"skipped: {error}")
-        else:
-            if (scene := detector.detect(image)).objects:
-                sightings = _sightings(attacker, image, scene)
-                photographs.append(Photograph(path, pixel_digest(image), scene, sightings))
-        progress.advance()
+    for path, image in progress.through("detecting", paths, load_image):
+        if (scene := detector.detect(image)).objects:
+            sightings = _sightings(attacker, image, scene)
+            photographs.append(Photograph(path, pixel_digest(image), scene, sightings))
     if not photographs:
         raise TrompeError(f"{detector.name} detects nothing in these images, so there is no PSPM")
     return photographs

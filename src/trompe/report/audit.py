@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trompe.report import gallery
 from trompe.report.page import short_names, write_page
 from trompe.report.sentences import check_strength
-from trompe.report.study import shortened, write_study_files
+from trompe.report.study import gallery_cards, shortened, write_study_files
 from trompe.report.table import Table
 from trompe.studies.audit.summary import OWN, REQUESTS, TRANSFER
 from trompe.studies.folder import Folder
@@ -177,4 +176,4 @@ def _examples(results: Results) -> list[dict[str, Any]]:
                 unused, key=lambda row: (not row["fooled"], row["request"] != request, row["eps"])
             )
             chosen[results.cases[row["case"]]["image"]] = row
-    return gallery.cards(results, list(chosen.values()))
+    return gallery_cards(results, list(chosen.values()))

@@ -1,19 +1,29 @@
 """Everything that is written of a study: its page, tables, rows and attacked dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import Any
 
-from trompe.report import defences, gallery, rates, sentences
+from trompe.errors import TrompeError
+from trompe.report import defences, rates, sentences
+from trompe.report.attacks import clean_image
 from trompe.report.figures import Curve, curves, rate_curve, smallest_eps_curve
-from trompe.report.page import short_names, write_page
-from trompe.report.rates import summary
+from trompe.report.page import photograph, short_names, write_page
+from trompe.report.rates import outcome, summary
 from trompe.report.table import Table
+from trompe.storage.digests import digest
 from trompe.storage.files import write_atomically, write_json
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
 from trompe.studies.folder import Row
 from trompe.studies.results import Results, counts, fooled, grouped
+from trompe.values.drawing import with_boxes
+from trompe.values.images import Image, load_image
+from trompe.values.scene import Scene
+
+GALLERY_SIZE = 48
 
 
 def write_study_files(results: Results) -> None:
@@ -52,7 +62,7 @@ def write_study_report(results: Results) -> Path:
     exported = [table for table in (*main.values(), paired, *guards, accuracy) if table.rows]
     write_atomically(folder / "tables.md", "\n".join(table.markdown() for table in exported))
     write_atomically(folder / "tables.tex", "\n".join(table.latex() for table in exported))
-    cards = gallery.cards(results, gallery.sample(rows))
+    cards = gallery_cards(results, gallery_sample(rows))
     return write_page(
         folder / "report.html",
         "study.html",
@@ -119,3 +129,39 @@ def _budget_curves(rows: Sequence[Row]) -> list[str]:
         if smallest:
             figures.append(curves(title, smallest, "smallest ε, at most", "fooled", steps=True))
     return figures
+
+
+def gallery_sample(rows: Iterable[Row], size: int = GALLERY_SIZE) -> list[Row]:
+    """Drawn in turn from each method, ε, victim and outcome, so that every filter finds some."""
+    shuffled = sorted(
+        (row for row in rows if row["attacked"]),
+        key=lambda r: (not r["hit"], digest(r["case"], r["method"], r["eps"], r["victim"])),
+    )
+    groups = grouped(shuffled, "method", "eps", "victim", "hit", "fooled").values()
+    return list(islice(filter(None, chain.from_iterable(zip_longest(*groups))), size))
+
+
+def gallery_cards(results: Results, chosen: list[Row], longest: int = 360) -> list[dict[str, Any]]:
+    """In the order chosen. An attacked image that has been deleted is left out."""
+    return [card for row in chosen if (card := _card(results, row, longest))]
+
+
+def _card(results: Results, row: Row, longest: int) -> dict[str, Any] | None:
+    def drawn(image: Image | None, rows: list[Row], key: str, value: str) -> str | None:
+        scene = next((other["scene"] for other in rows if other.get(key) == value), None)
+        if image is None or scene is None:
+            return None
+        return photograph(with_boxes(image, Scene.from_dict(scene), longest))
+
+    ((case, rows, clean, _),) = results.whole([row["case"]])
+    try:
+        attacked = load_image(results.folder.path / row["attacked"])
+    except TrompeError:
+        return None
+    original = clean_image(results.folder.path / case["image"], case["picture"])
+    return row | {
+        "name": case["image"].rpartition("/")[2],
+        "outcome": outcome(row),
+        "before": drawn(original, clean, "victim", row["detector"]),
+        "after": drawn(attacked, rows, "scene_key", row["scene_key"]),
+    }

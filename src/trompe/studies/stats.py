@@ -58,12 +58,7 @@ class Difference:
     n: int
 
     def to_dict(self) -> dict[str, float | None]:
-        return {
-            "value": self.value if self.n else None,
-            "low": self.low,
-            "high": self.high,
-            "n": self.n,
-        }
+        return vars(self) | {"value": self.value if self.n else None}
 
     @property
     def is_clear(self) -> bool:

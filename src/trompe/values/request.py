@@ -76,12 +76,8 @@ class Request:
         return "R2" if self.count is None and len(self.targets) == 1 else "R3"
 
     def to_dict(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {
-            key: list(value) if isinstance(value, tuple) else value
-            for key, value in values.items()
-            if value is not None
-        }
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        return {key: list(one) if isinstance(one, tuple) else one for key, one in given.items()}
 
     def __str__(self) -> str:
         chosen = self.object

@@ -1,6 +1,7 @@
 """What an audit needs before it attacks: photographs, a context and a calibrated guard."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from trompe.context import Context, build_context, load_context, save_context
 from trompe.datasets import Dataset
+from trompe.defences.calibration import load_calibration
 from trompe.defences.load import fit_calibration, unfitted
 from trompe.detectors.base import Detector
 from trompe.errors import TrompeError
@@ -67,31 +69,21 @@ def calibration_file(
     progress: Progress,
 ) -> Path | None:
     """None where there are too few photographs, or too little time for the fewest that would do."""
-    path = folder / "guard.cal"
-    if path.exists():
+    path, guard = folder / "guard.cal", unfitted("guard", detector, "coco", second)
+    with suppress(TrompeError):  # there is none yet, or it is of an earlier revision of the guard
+        guard.calibrated(load_calibration(path))
         return path
     if len(paths) < _FEWEST_TO_CALIBRATE:
         return None
-    guard = unfitted("guard", detector, "coco", second)
-    progress.start("calibrating the guard", len(paths))
-    used = 0
 
-    def in_time() -> Iterator[Image]:
-        nonlocal used
-        soft = until.share(0.4)
-        for source in paths:
-            if (soft if used >= 2 * _FEWEST_TO_CALIBRATE + 1 else until).left <= 0:
+    def in_time(soft: Deadline) -> Iterator[Image]:
+        for used, (_, image) in enumerate(progress.through("calibrating", paths, load_image)):
+            if (soft if used > 2 * _FEWEST_TO_CALIBRATE else until).left <= 0:
                 return
-            try:
-                yield load_image(source)
-            except TrompeError as error:
-                progress.say(f"skipped: {error}")
-                continue
-            used += 1
-            progress.advance()
+            yield image
 
     try:
-        fit_calibration(guard, in_time(), FALSE_ALARMS).save(path)
+        fit_calibration(guard, in_time(until.share(0.4)), FALSE_ALARMS).save(path)
     except TrompeError as error:
         progress.say(f"The guard is left out: {error}")
         return None

@@ -78,7 +78,7 @@ def run_audit(
     loaded = {**others, victim.name: victim} | ({_SECOND: consulted} if consulted else {})
     identity = digest(sorted(path.name for path in tested))
     settings = {
-        "detector": victim.fingerprint,
+        "detector": victim.key,
         "dataset": identity,
         "seed": seed,
         "second detector": consulted and consulted.fingerprint,
@@ -94,19 +94,14 @@ def run_audit(
         guard = calibration and str(Spec("guard").with_options(**files))
         clean = _clean_recall(victim, held_out, tested, earlier, until.share(0.08), progress)
         for position, (part, names) in enumerate(attackers.items()):
-            file = StudyFile.model_validate(
-                {
-                    "images": str(tested[0].parent),
-                    "cases": len(tested),
-                    "seed": seed,
-                    "surrogates": names,
-                    "victims": [victim.name],
-                    "context": context_path.name,
-                    "defences": [guard] if guard else [],
-                    "requests": _REQUESTS,
-                    **_LADDERS[part],
-                }
-            )
+            cases = {"images": str(tested[0].parent), "cases": len(tested), "requests": _REQUESTS}
+            sides = {
+                "surrogates": names,
+                "victims": [victim.name],
+                "defences": [guard] * bool(guard),
+            }
+            shared = {"seed": seed, "context": context_path.name}
+            file = StudyFile.model_validate(cases | sides | shared | _LADDERS[part])
             study = Study(file, folder, device, loaded)
             share = until.share(1 / (len(attackers) - position))
             _spend(study, Folder(folder / part), held_out, tested, share, progress)
@@ -168,18 +163,11 @@ def _clean_recall(
     found: dict[str, Any] = dict(earlier.get("clean_images", {}))
     known = {entry["name"] for entry in found.values()}
     due = [path for path in paths[:_MOST_CLEAN] if path.name not in known]
-    progress.start("clean images", len(due))
-    for path in due:
+    for path, image in progress.through("clean images", due, load_image):
         if until.left <= 0 and found:
             break
-        try:
-            image = load_image(path)
-        except TrompeError as error:
-            progress.say(f"skipped: {error}")
-            continue
         objects = recalled(truth_of(dataset, path) or [], victim.detect(image))
         found[pixel_digest(image)] = {"name": path.name, "objects": objects}
-        progress.advance()
     return found
 
 
