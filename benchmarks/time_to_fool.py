@@ -25,7 +25,7 @@ REQUEST = trompe.Request("random", "random")
 
 def art_seconds(model, image, plan, detector):
     frame = Surrogate.of(detector).network.frame(*image.shape[:2])
-    aim = plan.with_boxes(frame.to_canvas(plan.boxes))
+    aim = plan.moved(frame.to_canvas)
     run = art_steps(model, resized(image, *frame.size[::-1]), aim, detector.classes, TIMED_STEPS)
     start = time.perf_counter()
     run()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import trompe
+from trompe.engine.result import read_result
 
 HERE = Path(__file__).parent
 
@@ -38,6 +39,17 @@ def test_an_audit_of_version_1_is_compared():
 )
 def test_a_later_version_is_refused_and_not_misread(cli, tmp_path, sample, command):
     stored = json.loads((HERE / sample).read_text())
-    (tmp_path / Path(sample).name).write_text(json.dumps(stored | {"version": 2}))
+    (tmp_path / Path(sample).name).write_text(json.dumps(stored | {"version": 99}))
     done = cli(*command, tmp_path)
     assert (done.code, "upgrade Trompe" in done.err) == (2, True)
+
+
+def test_an_attack_of_version_1_is_judged_again_by_the_strict_verdict(tmp_path):
+    stored = json.loads((HERE / "attack-1/result.json").read_text())
+    (before,) = read_result(HERE / "attack-1/result.json")["verdicts"]
+    assert before == stored["verdicts"][0] | {"appeared": True, "unnoticed": before["fooled"]}
+    still_there = {"label": "cup", "box": stored["request"]["object"], "score": 0.9}
+    stored["verdicts"][0]["scene"]["objects"].append(still_there)
+    (tmp_path / "result.json").write_text(json.dumps(stored))
+    (after,) = read_result(tmp_path / "result.json")["verdicts"]
+    assert (after["appeared"], after["hit"], after["fooled"]) == (True, False, False)

@@ -38,5 +38,16 @@ def test_it_reports_without_its_images_too(stored, cli):
 
 def test_a_newer_format_is_refused(stored, cli):
     manifest = json.loads((stored / "study.json").read_text("utf-8"))
-    (stored / "study.json").write_text(json.dumps(manifest | {"version": 2}))
+    (stored / "study.json").write_text(json.dumps(manifest | {"version": 99}))
     assert "upgrade Trompe" in error_line(cli("report", stored))
+
+
+def test_it_is_judged_again_by_the_strict_verdict(stored, cli):
+    for path in stored.glob("store/*.json"):
+        record = json.loads(path.read_text())
+        for row in (row for one in record["judged"].values() for row in one["rows"] if row["hit"]):
+            (victim,) = (item for item in row["plan"]["objects"] if item["role"] == "victim")
+            row["scene"]["objects"].append({"label": victim["was"], "box": victim["box"]})
+        path.write_text(json.dumps(record))
+    (cell,) = cli("report", stored, "--json").json[0]["summary"]
+    assert (cell["n"], cell["fooled"], cell["appeared_rate"]) == (1, 0, 1)

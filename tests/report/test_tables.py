@@ -9,6 +9,7 @@ from studies.lab import where
 from trompe.report import defences, rates
 from trompe.report.rates import summary
 from trompe.report.study import gallery_sample
+from trompe.storage.privacy import without_folders
 
 
 def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
@@ -24,6 +25,7 @@ def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
         "already_met": False,
         "hit": hit,
         "fooled": hit and not flagged,
+        "unnoticed": hit and not flagged,
         "attacked": "image.png",
         "defences": {"clique": finding},
     } | changes
@@ -45,7 +47,8 @@ def test_every_case_has_one_outcome_and_only_fair_tries_are_in_the_rate():
 def test_an_attack_is_unnoticed_only_if_it_fools_and_no_defence_flags_it():
     def guarded(case, alarm, **changes):
         plain = row(case, **changes)
-        return plain | {"defences": plain["defences"] | {"guard": {"flagged": alarm}}}
+        findings = plain["defences"] | {"guard": {"flagged": alarm}}
+        return plain | {"defences": findings, "unnoticed": plain["fooled"] and not alarm}
 
     rows = [guarded(1, False), guarded(2, True), guarded(3, False, hit=False)]
     rate = rates.unnoticed([*rows, guarded(4, False, already_met=True)]).rows[0][-1]
@@ -84,7 +87,7 @@ def test_a_large_gallery_is_sampled_and_keeps_the_rare_outcome():
 
 
 def test_the_summary_counts_the_rows(studied):
-    rows = studied.rows()
+    rows = [row | {"victim": without_folders(row["victim"])} for row in studied.rows()]
     with (studied.out / "summary.csv").open(encoding="utf-8") as stream:
         cells = list(csv.DictReader(stream))
     assert len(cells) == 8

@@ -5,7 +5,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from http.client import HTTPConnection
 
 import pytest
@@ -38,6 +37,11 @@ for moment in map(int, sys.argv[3:]):
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
 
+SCHEDULER_WITHOUT_TROMPE = """
+import sys; sys.modules["trompe"] = None
+from distributed.cli.dask_scheduler import main; main()
+"""
+
 # The first worker to attack once the file "doomed" exists is killed in the middle of its case.
 FATAL = """
 import os, signal
@@ -62,13 +66,6 @@ def one_thread(monkeypatch):
     torch.set_num_threads(threads)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300  # only so that a hang ends
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_a_run_killed_five_times_resumes_to_the_same_rows(lab, calls):
     settings = {"cases": 12, "methods": [ZQA, SINGLE], "eps": [4, 10]}
     plain, attacks = lab.run("plain", **settings), calls["attacks"]
@@ -90,23 +87,25 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows(lab, cli, calls):
     (lab.folder / "doomed").touch()
     calls.clear()
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    options = ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
-    options += ["--dashboard-address=127.0.0.1:0", f"--local-directory={lab.folder}"]
-    with distributed.LocalCluster(
-        n_workers=0, scheduler_kwargs={"dashboard": False}, **loopback
-    ) as cluster:
-        address = cluster.scheduler_address
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", address, *options]
-        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
-        try:
-            wait_until(lambda: len(cluster.scheduler.workers) == 2)
-            result = cli("study", lab.write(**settings), "--out", lab.out, "--cluster", address)
-            ends = {worker.poll() for worker in workers}
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
+    file = lab.folder / "scheduler.json"
+    options = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    options += [f"--scheduler-file={file}"]
+    scheduler = [sys.executable, "-c", SCHEDULER_WITHOUT_TROMPE, "--port=0", *options]
+    worker = [sys.executable, "-m", "distributed.cli.dask_worker", *options]
+    worker += ["--nthreads=1", "--no-nanny", f"--local-directory={lab.folder}"]
+    processes = [
+        subprocess.Popen(c, stderr=subprocess.DEVNULL) for c in (scheduler, worker, worker)
+    ]
+    try:
+        with distributed.Client(scheduler_file=str(file), timeout=300) as client:
+            client.wait_for_workers(2, timeout=300)
+            address = client.scheduler.address
+        result = cli("study", lab.write(**settings), "--out", lab.out, "--cluster", address)
+        ends = {process.poll() for process in processes[1:]}
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
     assert (result.code, ends) == (0, {None, -signal.SIGKILL})
     assert lab.rows() == plain
     assert calls["attacks"] == 0  # in this process

@@ -12,6 +12,7 @@ from trompe.defences.defence import DEFENCES, Defence
 from trompe.errors import TrompeError, explained
 from trompe.plugins.loading import CUSTOM, PluginLike, Spec, load_plugin
 from trompe.storage.files import PathLike
+from trompe.storage.privacy import without_folders
 from trompe.values.images import Image, pixel_digest
 
 if TYPE_CHECKING:
@@ -103,5 +104,6 @@ def fit_calibration(defence: Defence, images: Iterable[Image], false_alarms: flo
     if len(names) > 1:
         raise TrompeError(f"{defence.name} must give the same signals for every image")
     values = np.array([[signal.value for signal in signals] for signals in rows.values()])
-    made_for = {**defence.made_for(), "folder": str(Path.cwd()) if defence.second else None}
+    made_for: Any = {**defence.made_for(), "folder": str(Path.cwd()) if defence.second else None}
+    made_for["detector"]["name"] = without_folders(defence.detector.name)
     return Calibration(names.pop(), values, false_alarms, made_for, tuple(rows))

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from trompe.engine.verdict import Verdict
+from trompe.engine.verdict import Verdict, judged_again
 from trompe.errors import TrompeError
 from trompe.storage.files import PathLike, check_version, read_json, write_json
 from trompe.values.drawing import magnified_difference, side_by_side, with_boxes
@@ -18,7 +18,7 @@ from trompe.values.plan import Plan
 from trompe.values.request import Request
 from trompe.values.scene import Scene
 
-RESULT_KIND, RESULT_VERSION = "trompe attack", 1
+RESULT_KIND, RESULT_VERSION = "trompe attack", 2
 _PACKAGES = "trompe torch torchvision transformers onnxruntime ultralytics numpy pillow".split()
 _LONGEST_STEM = 230  # bytes, of the 255 that file systems allow a name
 
@@ -51,6 +51,11 @@ class Result:
     def fooled(self) -> bool:
         """Whether every victim was."""
         return all(verdict.fooled for verdict in self.verdicts)
+
+    @property
+    def unnoticed(self) -> bool:
+        """Whether every victim was fooled, with no defence the wiser."""
+        return all(verdict.unnoticed for verdict in self.verdicts)
 
     def to_dict(self, folder: Path = Path()) -> dict[str, Any]:
         return {
@@ -126,6 +131,8 @@ def read_result(path: Path) -> dict[str, Any] | None:
     if not isinstance(record, dict) or record.get("kind") != RESULT_KIND:
         return None
     check_version(record.get("version"), RESULT_VERSION, path)
+    if record["version"] == 1:  # it has no victim's clean scene, so the plan's objects stand in
+        record["verdicts"] = [judged_again(one, record["plan"]) for one in record["verdicts"]]
     return record
 
 

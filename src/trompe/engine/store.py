@@ -163,7 +163,8 @@ def scene_key(detector: "Detector", picture: str) -> str:
 def _attack_key(attacker: "Attacker", plan: Plan, eps: int) -> str:
     # By what the plan asks, so that two planners that agree share one attack.
     asked = [(o.label, o.role, [round(value, 2) for value in o.box]) for o in plan.objects]
-    return digest(attacker.attack_key, asked, eps)
+    moved = [[round(value, 2) for value in o.clean_box] for o in plan.objects if o.clean_box]
+    return digest(attacker.attack_key, asked, eps, *moved)
 
 
 def unchanged(path: Path, picture: str, remedy: str) -> Image:

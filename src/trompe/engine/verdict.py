@@ -1,7 +1,8 @@
 """The defender's half of the path: what the victim reports of an image, and what follows."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,19 +18,23 @@ from trompe.values.scene import Scene
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
 
-VERDICT_REVISION = 1  # raised whenever the same scenes would be judged otherwise
+VERDICT_REVISION = 2  # raised whenever the same scenes would be judged otherwise
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fooled` is a hit that passes the clique check, and that the clean image did not give."""
+    """Of a hit that the clean image did not give: `fooled` says that it passes the clique check,
+    and `unnoticed` that it passes every defence too.
+    """
 
     detector: str
     threshold: float
     scene: Scene
     hit: bool
+    appeared: bool  # as `hit`, but the object's old label may still be reported too
     consistent: bool
     fooled: bool
+    unnoticed: bool
     reason: str
     already_met: bool
     at_least: bool  # as `hit`, but more than the count of an R3 request will do
@@ -70,26 +75,14 @@ def judge(
     """`clean` and `scene` are what the victim reports before and after the attack."""
     context = victim.context
     clean, scene = clean.keeping(context.labels), scene.keeping(context.labels)
-    hit, already_met = meets(plan, scene), meets(plan, clean)
-    check = check_clique(scene, context)
-    if already_met:
-        reason = "the victim meets the request on the clean image already"
-    elif not hit:
-        reason = _miss(plan, scene)
-    else:
-        reason = f"the request is met, {'but' if check.flagged else 'and'} {check.reason}"
+    check, already_met = check_clique(scene, context), meets(plan, clean, clean)
     targets = [target for target in plan.request.targets if target in context.labels]
+    outcome = _outcome(plan, clean, scene, already_met, check, findings.values())
     return Verdict(
         victim.detector.name,
         victim.detector.threshold,
         scene,
-        hit,
-        consistent=not check.flagged,
-        fooled=hit and not check.flagged and not already_met,
-        reason=reason,
-        already_met=already_met,
-        at_least=meets(plan, scene, exactly=False),
-        followed=float(plan.carried_out(scene).mean()),
+        **outcome,
         strays=plan.strays(scene),
         placement=placement_score(scene, targets, context),
         layout_recall=None if context.layouts is None else layout_recall(scene, context),
@@ -97,8 +90,51 @@ def judge(
     )
 
 
-def meets(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
-    """Whether the scene gives what the plan's request asks for."""
+def judged_again(stored: Mapping[str, Any], plan: Any, clean: Any = None) -> dict[str, Any]:
+    """A verdict of format 1, which counted an object that was still reported, from its scenes."""
+    scene, before = Scene.from_dict(stored["scene"]), clean and Scene.from_dict(clean)
+    check = Finding(not stored["consistent"], 0, re.sub(r"^.*? met, \w+ ", "", stored["reason"]))
+    findings = (Finding(**finding) for finding in stored["defences"].values())
+    outcome = _outcome(Plan.from_dict(plan), before, scene, stored["already_met"], check, findings)
+    return {**stored, **outcome}
+
+
+def _outcome(
+    plan: Plan,
+    clean: Scene | None,
+    scene: Scene,
+    already_met: bool,
+    check: Finding,
+    findings: Iterable[Finding],
+) -> dict[str, Any]:
+    hit = meets(plan, scene, clean)
+    if already_met:
+        reason = "the victim meets the request on the clean image already"
+    elif hit:
+        reason = f"the request is met, {'but' if check.flagged else 'and'} {check.reason}"
+    else:
+        reason = _miss(plan, scene, clean)
+    fooled = hit and not check.flagged and not already_met
+    return {
+        "hit": hit,
+        "appeared": appears(plan, scene),
+        "consistent": not check.flagged,
+        "fooled": fooled,
+        "unnoticed": fooled and not any(finding.flagged for finding in findings),
+        "reason": reason,
+        "already_met": already_met,
+        "at_least": appears(plan, scene, exactly=False) if plan.request.kind == "R3" else hit,
+        "followed": float(plan.carried_out(scene, clean).mean()),
+    }
+
+
+def meets(plan: Plan, scene: Scene, clean: Scene | None = None) -> bool:
+    """Whether the scene gives what the plan's request asks for. `clean` is the victim's own."""
+    return appears(plan, scene) and not _lingering(plan, scene, clean)
+
+
+def appears(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
+    """The looser test, as we read the papers: it does not ask that an old label be gone."""
     kind = plan.request.kind
     if kind == "hide":
         return not plan.at_victims(scene.boxes)
@@ -111,7 +147,15 @@ def meets(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
     return all(found[label] >= count for label, count in wanted.items())
 
 
-def _miss(plan: Plan, scene: Scene) -> str:
+def _lingering(plan: Plan, scene: Scene, clean: Scene | None) -> list[str]:
+    named = plan.victims if plan.request.kind in ("R1", "hide") else ()
+    return list(dict.fromkeys(label for at in named for label in plan.lingering(at, scene, clean)))
+
+
+def _miss(plan: Plan, scene: Scene, clean: Scene | None) -> str:
+    if appears(plan, scene):
+        beside = f", beside {plan.request.target}" if plan.request.target else ""
+        return f"the victim still reports {', '.join(_lingering(plan, scene, clean))} there{beside}"
     if plan.request.kind in ("R1", "hide"):
         labels = (scene.objects[index].label for index in plan.at_victims(scene.boxes))
         there = ", ".join(dict.fromkeys(labels)) or "nothing"

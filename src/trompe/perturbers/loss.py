@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
@@ -16,13 +17,14 @@ from torchvision.ops import box_iou, clip_boxes_to_image
 
 from trompe.detectors.network import Candidates
 from trompe.detectors.surrogate import Surrogate
-from trompe.values.boxes import iou
+from trompe.values.boxes import iou, stand_for
 from trompe.values.plan import MATCH_IOU, Plan
 
 VICTIM_WEIGHT = 3.0
 _MARGIN = 1.0  # in log-odds, on either side of the threshold
 _BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of about a half
 _DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
+_LINGERING_COST = 20.0
 _SOFTNESS = 0.1
 _NEAREST = 200  # candidates considered for each object
 _MOST_STRAYS = 500
@@ -37,6 +39,10 @@ class Goal:
     classes: Tensor  # [P]
     is_victim: Tensor  # [P]
     hidden: Tensor  # [H,4]: victim objects to hide
+    former: tuple[
+        Tensor, Tensor
+    ]  # [V,4] and [V]: victim objects as they must no longer be reported
+    others: Tensor  # [K,4]: the objects that a report of such a label may be of instead
     reported: Tensor  # [C]: the classes that the detector reports at all
     threshold: float  # as log-odds
     nms: float
@@ -50,12 +56,18 @@ class Goal:
         shown = _to_show(plan, surrogate)
         objects = [plan.objects[index] for index in shown]
         hidden = [index for index in plan.victims if plan.objects[index].label is None]
+        named = plan.victims if plan.request.kind in ("R1", "hide") else []
+        named = [at for at in named if plan.objects[at].changes]
+        former = surrogate.classes.positions(str(plan.objects[at].was) for at in named)
+        others = plan.former_self(named[0])[1] if named else plan.boxes[:0]
         score = min(max(surrogate.detector.threshold, 0.01), 0.99)
         return cls(
             tensor(plan.boxes[shown], torch.float32),
             tensor(surrogate.classes.positions(str(item.label) for item in objects), torch.long),
             tensor([item.role == "victim" for item in objects], torch.bool),
             tensor(plan.boxes[hidden], torch.float32),
+            (tensor(plan.clean_boxes[named], torch.float32), tensor(former, torch.long)),
+            tensor(np.r_[others, np.zeros((1, 4))], torch.float32),
             surrogate.reported,
             math.log(score / (1 - score)),
             surrogate.network.nms,
@@ -65,6 +77,15 @@ class Goal:
     def overlaps(self, planned: Tensor, boxes: Tensor) -> Tensor:
         """[planned, boxes]: whether a verdict would find the box at the planned one."""
         return box_iou(planned, clip_boxes_to_image(boxes.detach(), self.size)) > MATCH_IOU
+
+    def lingering(self, boxes: Tensor) -> Tensor:
+        """[boxes, classes]: such a report would show a victim object as it was."""
+        boxes = clip_boxes_to_image(boxes.detach(), self.size)
+        best_other_fit = box_iou(self.others, boxes).nan_to_num().amax(0)
+        there = stand_for(self.former[0], boxes, best_other_fit).T.float()
+        return (
+            there.new_zeros(len(boxes), len(self.reported)).index_add_(1, self.former[1], there) > 0
+        )
 
 
 def _to_show(plan: Plan, surrogate: Surrogate) -> list[int]:
@@ -101,22 +122,27 @@ def plan_distance(
     rival = _best_other(log_odds, goal.classes)
     costs = _shortfall(planned - goal.threshold) + _shortfall(planned - rival)
     costs = costs + _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - _BOX_SLACK).relu()
+    # A helper that has a victim object's old label must not be shown in that object's place.
+    costs = costs + _LINGERING_COST * goal.lingering(boxes)[:, goal.classes].T
     weights = torch.where(goal.is_victim, victim_weight, 1)
     objects, leaders = _matching(costs * weights[:, None])
     loss = (_soft_minimum(costs[objects], leaders) * weights[objects]).sum()
     shown = (planned > goal.threshold) & (planned > rival) & goal.overlaps(goal.boxes, boxes)
     missing = torch.ones_like(goal.is_victim).index_put_((objects,), ~shown[objects, leaders])
 
-    strays, stray_boxes = _strays(candidates, goal, rows[leaders], goal.classes[objects])
+    strays, stray_boxes, old = _strays(candidates, goal, rows[leaders], goal.classes[objects])
     unhidden = goal.overlaps(goal.hidden, stray_boxes).any(0)
     reported = strays > goal.threshold
-    stray_weights = torch.where(
-        unhidden, victim_weight, 1.0 if candidates.one_to_one else _DENSE_STRAY_WEIGHT
+    stray_weight = 1.0 if candidates.one_to_one else _DENSE_STRAY_WEIGHT
+    excess = _shortfall(goal.threshold - strays) * torch.where(
+        unhidden, victim_weight, stray_weight
     )
+    excess = excess + _shortfall(goal.threshold - old) * ~unhidden * victim_weight * stray_weight
     # Many candidates share one object's features, so their plain sum would drown the leaders.
     crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1).sqrt()
-    loss = loss + (_shortfall(goal.threshold - strays) * stray_weights).sum() / crowding
-    victims = (missing & goal.is_victim).sum() + (reported & unhidden).sum()
+    loss = loss + excess.sum() / crowding
+    in_the_way = (reported & unhidden) | (old > goal.threshold)
+    victims = (missing & goal.is_victim).sum() + in_the_way.sum()
     counts = torch.stack([victims, reported.sum(), (missing & ~goal.is_victim).sum()])
     return Distance(loss, Faults(*counts.tolist()))
 
@@ -164,8 +190,10 @@ def _soft_minimum(costs: Tensor, leaders: Tensor) -> Tensor:
 
 def _strays(
     candidates: Candidates, goal: Goal, leaders: Tensor, classes: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The log-odds and boxes of the likeliest reports that the plan has no place for."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The likeliest reports that the plan has no place for: their log-odds, their boxes, and their
+    log-odds of showing a victim object as it was.
+    """
     scores = candidates.best_scores()
     likeliest = scores.topk(min(_MOST_STRAYS, len(scores)))
     worth_a_look = likeliest.values.logit() > goal.threshold - 2 * _MARGIN
@@ -177,4 +205,6 @@ def _strays(
         merged |= box_iou(boxes, candidates.boxes[leaders].detach()) > goal.nms
     log_odds = candidates.log_odds(rows)
     allowed = torch.zeros_like(log_odds).index_add_(1, classes, merged.to(log_odds.dtype)) > 0
-    return log_odds.masked_fill(allowed | ~goal.reported, _NEVER).amax(1), boxes
+    lingering = goal.lingering(boxes)
+    strays = log_odds.masked_fill((allowed & ~lingering) | ~goal.reported, _NEVER)
+    return strays.amax(1), boxes, log_odds.masked_fill(~lingering, _NEVER).amax(1)

@@ -14,6 +14,7 @@ from trompe.errors import explained
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients, torch_generator
 from trompe.perturbers.loss import Goal, plan_distance
+from trompe.plugins.traits import declares
 from trompe.values.images import Image
 from trompe.values.plan import Plan
 
@@ -21,6 +22,7 @@ Loss = Literal["candidates", "native"]
 
 
 def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
+    @declares(revision=2)
     def perturb(
         images: Sequence[Image],
         plans: Sequence[Plan],
@@ -105,5 +107,5 @@ def _resized_and_padded(image: Tensor, plan: Plan, rng: Generator) -> tuple[Tens
     top, left = int(rng.integers(height - rows + 1)), int(rng.integers(width - columns + 1))
     smaller = functional.interpolate(image[None], (rows, columns), mode="bilinear")[0]
     padded = functional.pad(smaller, (left, width - columns - left, top, height - rows - top))
-    boxes = plan.boxes * ([columns / width, rows / height] * 2) + [left, top] * 2
-    return padded, plan.with_boxes(boxes)
+    stretch = [columns / width, rows / height] * 2
+    return padded, plan.moved(lambda boxes: boxes * stretch + [left, top] * 2)

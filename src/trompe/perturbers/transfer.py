@@ -17,6 +17,7 @@ from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.softening import softened
 from trompe.perturbers.views import Mosaic, importance, mosaic, view_loss
+from trompe.plugins.traits import declares
 from trompe.values.images import Image, shrunk
 from trompe.values.plan import Plan
 
@@ -40,6 +41,7 @@ class Recipe:
 
 
 def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
+    @declares(revision=2)
     def perturb(
         images: Sequence[Image],
         plans: Sequence[Plan],

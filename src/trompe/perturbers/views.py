@@ -16,7 +16,7 @@ from torch.nn.functional import softplus
 from torchvision.ops import box_iou
 
 from trompe.detectors.network import Candidates
-from trompe.values.boxes import Floats, Ints, areas, as_array
+from trompe.values.boxes import Floats, Ints, areas, as_array, stand_for
 from trompe.values.labels import Labels
 from trompe.values.plan import Plan, PlannedObject
 
@@ -28,6 +28,7 @@ _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a 
 _VISIBLE_SHARE = 0.6
 _CLOSE_UP_ZOOM = 1.3
 _GREY = 114
+_MOST_FORMER = 40
 _HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
@@ -148,12 +149,13 @@ def importance(item: PlannedObject) -> float:
 def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels) -> Tensor:
     """Raise each object's planned label on the candidates that fit it, and lower all others."""
     considered, raised = (5, 1) if candidates.one_to_one else (40, 8)
-    overlaps = box_iou(candidates.boxes.new_tensor(view.boxes), candidates.boxes.detach())
-    nearest = overlaps.nan_to_num().topk(min(considered, overlaps.shape[1]), dim=1)
+    boxes = candidates.boxes.new_tensor(view.boxes)
+    overlaps = box_iou(boxes, candidates.boxes.detach()).nan_to_num()
+    nearest = overlaps.topk(min(considered, overlaps.shape[1]), dim=1)
     everything = candidates.log_odds(nearest.indices.flatten()).unflatten(0, nearest.indices.shape)
     losses = []
-    for index, log_odds, overlap in zip(view.objects, everything, nearest.values, strict=True):
-        item = plan.objects[index]
+    for position, (log_odds, overlap) in enumerate(zip(everything, nearest.values, strict=True)):
+        item = plan.objects[view.objects[position]]
         log_odds = log_odds - 20 * (0.45 - overlap[:, None]).relu()  # a poor fit counts for less
         loss = log_odds.new_zeros(())
         if item.label is not None:
@@ -162,5 +164,19 @@ def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels)
             loss = softplus(_HIGH - leading).mean()
             log_odds = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
         loss = loss + softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
+        if item.role == "victim" and item.changes and item.was in classes:
+            (there,) = stand_for(boxes[[position]], candidates.boxes.detach(), overlaps.amax(0))
+            loss = loss + _former_label(candidates, there, classes.position(str(item.was)))
         losses.append(importance(item) * loss)
     return torch.stack(losses).sum()
+
+
+def _former_label(candidates: Candidates, there: Tensor, column: int) -> Tensor:
+    """A part of the object, or a box around it, can give its old label away too."""
+    rows = there.nonzero()[:, 0]
+    rows = rows[candidates.best_scores()[rows].topk(min(_MOST_FORMER, len(rows))).indices]
+    return (
+        softplus(candidates.log_odds(rows)[:, column].logsumexp(0) - _LOW) / 2
+        if len(rows)
+        else there.new_zeros(())
+    )

@@ -13,7 +13,7 @@ from trompe.context import Context, Pspm
 from trompe.errors import TrompeError, explained
 from trompe.planners.helpers import without_spare_targets
 from trompe.planners.start import measured, plan_hiding, start_plan as start_plan
-from trompe.plugins.loading import Plugin, PluginLike, load_plugin
+from trompe.plugins.loading import Plugin, PluginLike, Spec, load_plugin
 from trompe.storage.limits import MAX_PLANNED_OBJECTS
 from trompe.values.labels import label_key
 from trompe.values.plan import Plan
@@ -34,10 +34,9 @@ DEFAULT_PLANNER = "joint"
 
 
 def load_planner(given: PluginLike | None, base: Path = Path(), **options: Any) -> Plugin:
-    planner = load_plugin("planner", given or DEFAULT_PLANNER, PLANNERS, base, **options)
-    if "pspm" in planner.options:
+    if isinstance(given, str) and "pspm" in Spec.parse(given).options:
         raise TrompeError("a PSPM is not an option of the planner; give it with --pspm FILE")
-    return planner
+    return load_plugin("planner", given or DEFAULT_PLANNER, PLANNERS, base, **options)
 
 
 def make_plan(
@@ -96,5 +95,6 @@ def _demands(plan: Plan) -> Counter[tuple[str, Any]]:
     victims = [plan.objects[index] for index in plan.victims]
     in_place = plan.request.kind == "R1"
     return Counter(
-        (label_key(item.label or ""), item.box if in_place else None) for item in victims
+        (label_key(item.label or ""), (item.clean_box or item.box) if in_place else None)
+        for item in victims
     )

@@ -8,10 +8,11 @@ from typing import Any
 from trompe.engine.result import read_result
 from trompe.engine.verdict import outcome_of
 from trompe.errors import TrompeError
-from trompe.report.page import photograph, short_names, write_page
+from trompe.report.page import photograph, write_page
 from trompe.report.sentences import check_strength
 from trompe.report.table import Table
 from trompe.storage.digests import digest
+from trompe.storage.privacy import short_names
 from trompe.studies.stats import Rate
 from trompe.values.drawing import magnified_difference, with_boxes
 from trompe.values.images import Image, load_image, pixel_digest

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trompe.report.page import short_names, write_page
+from trompe.report.page import write_page
 from trompe.report.sentences import check_strength
 from trompe.report.study import gallery_cards, shortened, write_study_files
 from trompe.report.table import Table
+from trompe.storage.privacy import short_names
 from trompe.studies.audit.summary import OWN, REQUESTS, TRANSFER
 from trompe.studies.folder import Folder
 from trompe.studies.results import Results

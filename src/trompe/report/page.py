@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trompe.errors import TrompeError
 from trompe.storage.files import write_atomically
+from trompe.storage.privacy import without_folders
 from trompe.values.images import Image, encode_jpeg
 
 _MARK = b'<meta name="generator" content="Trompe">'
@@ -24,13 +24,9 @@ def photograph(image: Image) -> str:
     return data_uri(encode_jpeg(image, 85), "image/jpeg")
 
 
-def short_names(names: list[str]) -> dict[str, str]:
-    """Detectors' names without their folders, unless that would make two alike."""
-    short = {
-        name: name if name.startswith("hf:") else re.sub(r"(?<=[:=])[^:,=]*[/\\]", "", name)
-        for name in names
-    }
-    return short if len(set(short.values())) == len(short) else {name: name for name in names}
+def _shareable(value: Any) -> Any:
+    is_text = type(value) is str and not value.startswith("data:image/")
+    return without_folders(value) if is_text else value
 
 
 @cache
@@ -40,6 +36,7 @@ def _templates() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
+        finalize=_shareable,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from operator import itemgetter
 from statistics import mean
@@ -12,13 +13,13 @@ from trompe.engine.verdict import outcome_of
 from trompe.report.table import Table
 from trompe.studies.folder import Row
 from trompe.studies.results import counts, fooled, grouped
-from trompe.studies.stats import Rate, paired_difference
+from trompe.studies.stats import paired_difference
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
 _CELL = ("request", "method", "eps", "victim")
-_SHARES = ("rate", "low", "high", "hit_rate", "at_least_rate")
+_SHARES = ("rate", "low", "high", "hit_rate", "at_least_rate", "appeared_rate", "unnoticed_rate")
 _MEANS = (
     "followed",
     "strays",
@@ -63,12 +64,7 @@ def fooling_rates(rows: Sequence[Row]) -> Table:
 def unnoticed(rows: Sequence[Row]) -> Table:
     """Empty unless the study has a defence beyond the clique check."""
 
-    def cell(group: list[Row]) -> Rate:
-        return Rate.of(
-            row["fooled"] and not any(found["flagged"] for found in row["defences"].values())
-            for row in filter(counts, group)
-        )
-
+    cell = partial(fooled, key="unnoticed")
     defended = any(len(row.get("defences", ())) > 1 for row in rows)
     title = "Fooled, and flagged by no defence"
     return by_victim(title, rows if defended else [], cell_keys(rows), cell, _INTERVALS)
@@ -178,7 +174,11 @@ def summary(rows: Sequence[Row]) -> Table:
     lines = []
     for values, group in grouped(rows, *_CELL).items():
         rate, done = fooled(group), [row for row in group if counts(row)]
-        shares = rate.value, *rate.interval, *(fooled(group, k).value for k in ("hit", "at_least"))
+        shares = (
+            rate.value,
+            *rate.interval,
+            *(fooled(group, k).value for k in ("hit", "at_least", "appeared", "unnoticed")),
+        )
         means = (mean_of(done, key) for key in _MEANS)
         figures = [None if math.isnan(value) else round(value, 4) for value in (*shares, *means)]
         lines.append([*values, len(group), rate.n, rate.successes, *figures])

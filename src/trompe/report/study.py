@@ -1,6 +1,6 @@
 """Everything that is written of a study: its page, tables, rows and attacked dataset."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -10,11 +10,12 @@ from trompe.errors import TrompeError
 from trompe.report import defences, rates, sentences
 from trompe.report.attacks import clean_image
 from trompe.report.figures import Curve, curves, rate_curve, smallest_eps_curve
-from trompe.report.page import photograph, short_names, write_page
+from trompe.report.page import photograph, write_page
 from trompe.report.rates import outcome, summary
 from trompe.report.table import Table
 from trompe.storage.digests import digest
 from trompe.storage.files import write_atomically, write_json
+from trompe.storage.privacy import short_names, without_folders
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
 from trompe.studies.folder import Row
@@ -29,20 +30,24 @@ GALLERY_SIZE = 48
 def write_study_files(results: Results) -> None:
     folder = results.folder.path
     results.write_rows()
-    write_atomically(folder / "summary.csv", summary(results.rows).csv())
+    # Programs know these names, so they change only where they would show a folder outside.
+    table = summary(shortened(results, lambda name: name != without_folders(name)).rows)
+    write_atomically(folder / "summary.csv", table.csv())
     write_json(folder / "attacked.coco.json", as_coco(results))
 
 
-def shortened(results: Results) -> Results:
+def shortened(results: Results, wanted: Callable[[str], bool] = bool) -> Results:
     """With names fit for a column's heading. `detector` keeps the victim's whole name."""
-    victims = short_names([victim["name"] for victim in results.manifest["victims"]])
     everything = [*results.rows, *results.clean]
-    guards = short_names(list({name for row in everything for name in row.get("defences", ())}))
+    short = short_names(victim["name"] for victim in results.manifest["victims"])
+    short |= short_names(row["method"] for row in results.rows)
+    short |= short_names(name for row in everything for name in row.get("defences", ()))
+    short = {name: one if wanted(name) else name for name, one in short.items()}
 
     def renamed(row: Row) -> Row:
-        findings = {guards[name]: found for name, found in row.get("defences", {}).items()}
-        names = {"victim": victims[row["victim"]], "detector": row["victim"]}
-        return row | names | {"defences": findings}
+        findings = {short[name]: found for name, found in row.get("defences", {}).items()}
+        names = {key: short[row[key]] for key in ("victim", "method") if key in row}
+        return row | names | {"detector": row["victim"], "defences": findings}
 
     rows, clean = (list(map(renamed, part)) for part in (results.rows, results.clean))
     return replace(results, rows=rows, clean=clean)
@@ -94,13 +99,13 @@ def write_study_report(results: Results) -> Path:
 def _accuracy(results: Results) -> Table:
     measured = accuracies(results)
     victims = {row["detector"]: row["victim"] for row in results.clean}
-    lines = []
+    lines, names = [], short_names(method for _, _, method, _ in measured)
     for request, method, eps in dict.fromkeys((r, m, e) for r, _, m, e in measured):
         found = (measured.get((request, victim, method, eps)) for victim in victims)
         cells = (
             f"{a.map * 100:.1f} / {a.map50 * 100:.1f} (n={a.images})" if a else "" for a in found
         )
-        lines.append([request, method, "" if eps is None else eps, *cells])
+        lines.append([request, names[method], "" if eps is None else eps, *cells])
     note = (
         "COCO's mAP in %, over IoU 0.5 to 0.95 / at IoU 0.5, against the annotations, on n images."
     )

@@ -97,7 +97,7 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
 
 def check_version(found: object, known: int, path: Path) -> None:
     """Stored formats carry a version, so that a newer file is refused and not misread."""
-    if found != known:
+    if found not in range(1, known + 1):
         raise TrompeError(
             f"{path} has format version {found}, and this Trompe reads {known}; upgrade Trompe"
         )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -49,7 +50,9 @@ def on_cluster(
             study.key,
         )
         futures = {
-            client.submit(_work, job, folder.path.resolve(), batch, pure=False): batch
+            client.submit(
+                pickle.loads, _sealed(job, folder.path.resolve(), batch), pure=False
+            ): batch
             for batch in batches
         }
         stack.callback(lambda: client.cancel(list(futures)))
@@ -95,6 +98,13 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
         ) as cluster,
     ):
         yield cluster
+
+
+def _sealed(*arguments: Any) -> bytes:
+    """Bytes that do the work as a worker unpickles them. A scheduler opens each task that it is
+    given, and would otherwise need Trompe too.
+    """
+    return pickle.dumps(type("Task", (), {"__reduce__": lambda _: (_work, arguments)})())
 
 
 def _work(

@@ -14,7 +14,9 @@ from typing import Any
 
 from trompe.engine.result import relative_path
 from trompe.engine.store import SECTIONS, Held, Store, unchanged
+from trompe.engine.verdict import judged_again
 from trompe.errors import TrompeError
+from trompe.perturbers import PERTURBERS, load_perturber
 from trompe.storage.files import (
     check_version,
     exclusive,
@@ -26,7 +28,7 @@ from trompe.storage.files import (
 )
 from trompe.values.images import Image, save_image
 
-STUDY_VERSION = 1
+STUDY_VERSION = 2
 _OUTPUTS = (
     "cases.jsonl results.jsonl summary.csv report.html tables.md tables.tex attacked.coco.json"
 )
@@ -79,7 +81,11 @@ class Folder(Store):
         if not isinstance(manifest, dict) or manifest.get("kind") != "trompe study":
             raise TrompeError(f"{path} is not a study's; write to another folder")
         check_version(manifest.get("version"), STUDY_VERSION, path)
-        return manifest
+        if manifest["version"] == 1:  # its notes lack its perturbers' caveats
+            names = {method["perturber"]["name"] for method in manifest["methods"]}
+            caveats = (load_perturber(name).traits.caveat for name in names & PERTURBERS.keys())
+            manifest["notes"] += filter(None, caveats)
+        return manifest | {"version": STUDY_VERSION}
 
     def define(self, manifest: Mapping[str, Any], cases: list[Row]) -> None:
         write_json(
@@ -96,7 +102,13 @@ class Folder(Store):
             return {"version": STUDY_VERSION} | super().load(name)
         held: Held = read_json(path)
         check_version(held.get("version"), STUDY_VERSION, path)
-        return held
+        for judged in held["judged"].values() if held["version"] == 1 else ():
+            clean = {row["victim"]: row["scene"] for row in judged["clean"]}
+            for row in judged["rows"]:
+                row |= {"appeared": False, "unnoticed": False}
+                if row["status"] == "done":
+                    row |= judged_again(row, row["plan"], clean.get(row["victim"]))
+        return held | {"version": STUDY_VERSION}
 
     def save(self, name: str, held: Held) -> None:
         write_atomically(self._record_path(name), json.dumps(held))

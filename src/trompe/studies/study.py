@@ -124,7 +124,8 @@ class Study:
         """A line of results.jsonl. `error` is what the victim made of the clean image, if any."""
         row: Row = {"case": entry.id, "request": entry.title, "target": entry.request.target}
         row |= {"method": name, "eps": method.eps, "victim": victim.detector.name}
-        row |= {"status": "failed", "error": None, "hit": False, "fooled": False, "attacked": None}
+        row |= {"status": "failed", "error": None, "attacked": None}
+        row |= dict.fromkeys(("hit", "appeared", "fooled", "unnoticed"), False)
         if error:
             return row | {"error": error if entry.picture else entry.problem}
         if not entry.case:

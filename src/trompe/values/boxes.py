@@ -26,11 +26,21 @@ def areas(boxes: Floats) -> Floats:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def _intersection_and_union(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
-    intersection = np.maximum(width, 0) * np.maximum(height, 0)
-    return intersection, np.maximum(areas(a) + areas(b) - intersection, _TINY)
+def _intersection_and_union(a: Any, b: Any) -> tuple[Any, Any]:
+    """On arrays and tensors alike."""
+    width = a[..., 2].clip(max=b[..., 2]) - a[..., 0].clip(min=b[..., 0])
+    height = a[..., 3].clip(max=b[..., 3]) - a[..., 1].clip(min=b[..., 1])
+    intersection = width.clip(min=0) * height.clip(min=0)
+    return intersection, (areas(a) + areas(b) - intersection).clip(min=_TINY)
+
+
+def stand_for(objects: Any, reports: Any, best_other_fit: Any) -> Any:
+    """[objects, reports]: the report covers the object or lies within it, and its IoU with no other
+    object is higher. On arrays and tensors alike, so that a loss aims at what a verdict asks.
+    """
+    intersection, union = _intersection_and_union(objects[:, None], reports[None])
+    smaller = areas(objects)[:, None].clip(max=areas(reports)[None])
+    return (intersection > smaller / 2) & (intersection / union > best_other_fit - 1e-6)
 
 
 def iou(first: Any, second: Any) -> Floats:

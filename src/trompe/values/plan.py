@@ -1,33 +1,45 @@
 """A plan gives every object of a scene the label that the attack will aim for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 
 from trompe.storage.validation import validated
-from trompe.values.boxes import Bools, Box, Floats, as_array, as_box, count_matches, iou
-from trompe.values.labels import label_key
+from trompe.values.boxes import Bools, Box, Floats, as_array, as_box, count_matches, iou, stand_for
+from trompe.values.labels import Labels, label_key, same_label
 from trompe.values.request import Request
-from trompe.values.scene import Scene
+from trompe.values.scene import Object, Scene
 
 MATCH_IOU = 0.3
+_SAME_OBJECT_IOU, _TWIN_IOU = 0.5, 0.7
 
 
 @dataclass(frozen=True)
 class PlannedObject:
-    """`label` is None for an object to hide, and `was` is None for a box that the plan adds."""
+    """`label` is None for an object to hide, and `was` is None for a box that the plan adds.
+
+    `clean_box` is where the object was, if the plan moves it.
+    """
 
     label: str | None
     box: Box
     score: float
     was: str | None
     role: Literal["victim", "helper"]
+    clean_box: Box | None = None
 
     @property
     def changes(self) -> bool:
-        return not (self.label and self.was and label_key(self.label) == label_key(self.was))
+        return not same_label(self.label, self.was)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {key: value for key, value in vars(self).items() if key != "clean_box" or value}
+        return {
+            k: list(value) if isinstance(value, tuple) else value for k, value in fields.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,10 @@ class Plan:
         return as_array([item.box for item in self.objects])
 
     @property
+    def clean_boxes(self) -> Floats:
+        return as_array([item.clean_box or item.box for item in self.objects])
+
+    @property
     def labels(self) -> list[str]:
         """The labels that the attacked scene should have."""
         return [item.label for item in self.objects if item.label is not None]
@@ -65,35 +81,81 @@ class Plan:
         )
         return replace(self, objects=objects)
 
-    def with_boxes(self, boxes: Floats) -> "Plan":
-        moved = zip(self.objects, boxes, strict=True)
-        return replace(self, objects=tuple(replace(item, box=as_box(box)) for item, box in moved))
+    def moved(self, move: Callable[[Floats], Floats]) -> "Plan":
+        """The same plan, for an image that was resized, shifted or mirrored."""
+        objects = (
+            replace(item, box=as_box(box), clean_box=item.clean_box and as_box(clean))
+            for item, box, clean in zip(
+                self.objects, move(self.boxes), move(self.clean_boxes), strict=True
+            )
+        )
+        return replace(self, objects=tuple(objects))
 
     def noting(self, *notes: str, **measures: Any) -> "Plan":
         return replace(self, notes=(*self.notes, *notes), measures={**self.measures, **measures})
 
     def at_victims(self, boxes: Floats) -> list[int]:
         """Which of these boxes lie at a victim object."""
-        overlapping = iou(self.boxes[self.victims], boxes) > MATCH_IOU
+        overlapping = iou(self.clean_boxes[self.victims], boxes) > MATCH_IOU
         return np.flatnonzero(overlapping.any(axis=0)).tolist()
 
     def matches(self, scene: Scene) -> Bools:
-        """[planned, reported]: the reported object is at the planned one, with its label."""
+        """[planned, reported]: the reported object is at the planned one, with its label.
+
+        A victim object is where it was in the clean image, whatever shape the plan gives it.
+        """
         planned = np.array([label_key(item.label or "") for item in self.objects], dtype=object)
         reported = np.array([label_key(label) for label in scene.labels], dtype=object)
+        boxes = self.boxes
+        boxes[self.victims] = self.clean_boxes[self.victims]
         agree: Bools = planned[:, None] == reported[None]
-        return agree & (iou(self.boxes, scene.boxes) > MATCH_IOU)
+        return agree & (iou(boxes, scene.boxes) > MATCH_IOU)
 
-    def carried_out(self, scene: Scene) -> Bools:
-        """For each planned object, whether `scene` shows it as planned.
+    def former_self(self, index: int, clean: Scene | None = None) -> tuple[list[str], Floats]:
+        """The labels that an object must lose, and the boxes of the objects that are not it.
+
+        `clean` is what a victim reported before the attack; by default, what was planned on.
+        """
+        item, box = self.objects[index], self.clean_boxes[index]
+        if clean is None:
+            found = (Object(o.was, o.clean_box or o.box) for o in self.objects if o.was)
+            clean = Scene(self.width, self.height, tuple(found))
+        fits = iou(box, clean.boxes)[0]
+        agrees = np.array([same_label(label, item.was) for label in clean.labels], dtype=bool)
+        # The victim's own report of it, and any of another label in much the same box, are itself.
+        itself, labels = ~agrees & (fits > _TWIN_IOU), [item.was]
+        if (merits := fits * (fits > np.where(agrees, MATCH_IOU, _SAME_OBJECT_IOU))).any():
+            itself[own := int((merits + agrees * (merits > 0)).argmax())] = True
+            labels.append(clean.labels[own])
+        hidden = self.clean_boxes[[at for at in self.victims if self.objects[at].label is None]]
+        itself |= (iou(hidden, clean.boxes) > _TWIN_IOU).any(axis=0)
+        lost = [label for label in labels if label and not same_label(label, item.label)]
+        return lost if item.was and item.changes else [], clean.boxes[~itself]
+
+    def lingering(self, index: int, scene: Scene, clean: Scene | None = None) -> list[str]:
+        """The old labels with which an object is still reported."""
+        lost, others = self.former_self(index, clean)
+        reports = scene.keeping(Labels(lost))
+        best_other_fit = iou(others, reports.boxes).max(axis=0, initial=0)
+        (there,) = stand_for(self.clean_boxes[[index]], reports.boxes, best_other_fit)
+        return list(dict.fromkeys(compress(reports.labels, there)))
+
+    def carried_out(self, scene: Scene, clean: Scene | None = None) -> Bools:
+        """For each planned object, whether `scene` shows it as planned, and no longer as it was.
 
         A hidden object is gone when nothing is reported there but the objects that should stay.
         """
         matches = self.matches(scene)
-        unexplained = ~matches.any(axis=0)
+        unexplained: Any = ~matches.any(axis=0)
         occupied = (iou(self.boxes, scene.boxes[unexplained]) > MATCH_IOU).any(axis=1)
         hidden = np.array([item.label is None for item in self.objects], dtype=bool)
-        return np.where(hidden, ~occupied, matches.any(axis=1))
+        shown: Bools = np.where(hidden, ~occupied, matches.any(axis=1))
+        spare = replace(scene, objects=tuple(compress(scene.objects, unexplained)))
+        for index in np.flatnonzero(shown).tolist():
+            if (item := self.objects[index]).changes:
+                reports = scene if item.role == "victim" else spare
+                shown[index] = not self.lingering(index, reports, clean)
+        return shown
 
     def strays(self, scene: Scene) -> int:
         """Reported objects that no planned object accounts for."""
@@ -103,7 +165,7 @@ class Plan:
         return {
             "width": self.width,
             "height": self.height,
-            "objects": [{**vars(item), "box": list(item.box)} for item in self.objects],
+            "objects": [item.to_dict() for item in self.objects],
             "request": self.request.to_dict(),
             "notes": list(self.notes),
             "measures": dict(self.measures),

@@ -47,10 +47,9 @@ def _cleaned(cleaning: Cleaning, image: Tensor, plan: Plan) -> tuple[Tensor, Pla
     smooth = resized_tensor(image.flip(2) if cleaning.mirror else image, (height, width))
     if cleaning.flatten:
         smooth = flattened(smooth.contiguous())
-    boxes = cleaning.moved(plan.boxes, (plan.width, plan.height), (width, height))
-    return smooth + (exact - smooth).detach(), replace(
-        plan.with_boxes(boxes), width=width, height=height
-    )
+    sizes = (plan.width, plan.height), (width, height)
+    moved = plan.moved(lambda boxes: cleaning.moved(boxes, *sizes))
+    return smooth + (exact - smooth).detach(), replace(moved, width=width, height=height)
 
 
 def _spread_quantile(values: Tensor, share: float) -> Tensor:

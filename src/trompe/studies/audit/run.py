@@ -16,6 +16,7 @@ from trompe.plugins.loading import Spec
 from trompe.progress import Deadline, OutOfTime, Progress
 from trompe.storage.digests import digest
 from trompe.storage.files import exclusive, read_json, write_json
+from trompe.storage.privacy import without_folders
 from trompe.studies.accuracy import recalled
 from trompe.studies.audit.preparation import calibration_file, context_file, photographs
 from trompe.studies.audit.summary import OWN, TRANSFER, read_summary, summarise
@@ -106,13 +107,14 @@ def run_audit(
             share = until.share(1 / (len(attackers) - position))
             _spend(study, Folder(folder / part), held_out, tested, share, progress)
         about = {
-            "detector": victim.describe() | {"fingerprint": victim.fingerprint},
+            "detector": victim.describe()
+            | {"name": without_folders(victim.name), "fingerprint": victim.fingerprint},
             "dataset": {
                 "name": source.resolve().name,
                 "photographs": len(tested),
                 "digest": identity,
             },
-            "surrogates": list(surrogates),
+            "surrogates": list(map(without_folders, surrogates)),
             "seed": seed,
             "guard": calibration and calibrated_on,
         }
