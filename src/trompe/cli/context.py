@@ -26,6 +26,10 @@ def build(
     layouts: Annotated[
         bool, Option(help="Keep every image's boxes, for glow and the layout check.")
     ] = True,
+    scene_model: Annotated[
+        bool, Option(help="Train a scene model, for joint and the scene check; minutes for COCO.")
+    ] = True,
+    seed: Annotated[int, Option(help="Of the scene model's training.")] = 0,
     json: options.Json = False,
 ) -> None:
     """Build a context from annotations."""
@@ -39,7 +43,12 @@ def build(
     if dataset.split and not split:
         tell(f'Using the split "{dataset.split}".')
     context = build_context(
-        dataset.part(chosen) if part else dataset, name=out.stem, layouts=layouts, vectors=vectors
+        dataset.part(chosen) if part else dataset,
+        name=out.stem,
+        layouts=layouts,
+        vectors=vectors,
+        scene_model=scene_model,
+        seed=seed,
     )
     save_context(context, out)
     _describe(context.describe(), json)
@@ -76,7 +85,8 @@ def _describe(about: dict[str, Any], json: bool) -> None:
         return
     show(
         f"{about['name']}: {about['images']:,} images, {about['boxes']:,} boxes, "
-        f"{len(about['labels'])} labels, {about['layouts']:,} layouts"
+        f"{len(about['labels'])} labels, {about['layouts']:,} layouts, "
+        f"{'a' if about['scene_model'] else 'no'} scene model"
     )
     show(f"{about['pairs_seen']:,} of {about['pairs']:,} pairs of labels were seen together.")
     if about["pairs_seen"] == about["pairs"]:

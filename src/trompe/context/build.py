@@ -9,6 +9,7 @@ from trompe.context.context import Context
 from trompe.context.counts import Cooccurrence, Multiplicity, count_multiplicity, count_pairs
 from trompe.context.layouts import Layouts
 from trompe.context.placement import fit_placement
+from trompe.context.scene_training import Unlearnable, train_scene_model
 from trompe.context.store import load_context
 from trompe.context.words import cosine_distances, read_vectors
 from trompe.errors import TrompeError
@@ -21,9 +22,15 @@ if TYPE_CHECKING:  # the readers are slow to import, and planning does not need 
 
 
 def build_context(
-    dataset: "Dataset", *, name: str, layouts: bool = True, vectors: PathLike | None = None
+    dataset: "Dataset",
+    *,
+    name: str,
+    layouts: bool = True,
+    vectors: PathLike | None = None,
+    scene_model: bool = True,
+    seed: int = 0,
 ) -> Context:
-    """Crowd regions are left out, and VOC's difficult objects count."""
+    """Crowd regions are left out, and VOC's difficult objects count. `seed` is the model's."""
     from scipy.sparse import csr_array
 
     labels = Labels(dataset.labels, f"the context {name}")
@@ -48,6 +55,12 @@ def build_context(
         label_ids.astype(np.int32),
         centres.astype(np.float32),
     )
+    model = None
+    if scene_model:
+        try:
+            model = train_scene_model(whole, dataset.sizes, seed)
+        except Unlearnable as reason:
+            notes.append(f"There is no scene model, as {reason}.")
     return Context(
         name,
         labels,
@@ -58,6 +71,7 @@ def build_context(
         whole if layouts else None,
         distances,
         tuple(notes),
+        model,
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from trompe.context.counts import Cooccurrence, Multiplicity
 from trompe.context.layouts import Layouts
 from trompe.context.placement import Placement
+from trompe.context.scene_model import SceneModel
 from trompe.context.words import embedded_distances
 from trompe.errors import TrompeError
 from trompe.storage.archives import Arrays
@@ -36,6 +37,7 @@ class Context:
     layouts: Layouts | None
     distances: Floats | None  # [labels, labels], where word vectors were at hand
     notes: tuple[str, ...] = ()
+    scene_model: SceneModel | None = None
 
     def __repr__(self) -> str:
         return f"<Context {self.name}: {len(self.labels)} labels, {self.image_count:,} images>"
@@ -57,6 +59,14 @@ class Context:
                 + _HOW_TO_GET_LAYOUTS
             )
         return self.layouts
+
+    def require_scene_model(self, needed_by: str) -> SceneModel:
+        if self.scene_model is None:
+            raise TrompeError(
+                f"{needed_by} needs a scene model, and the context {self.name} has none: "
+                "trompe context build ANNOTATIONS --out FILE trains one, or says why it cannot"
+            )
+        return self.scene_model
 
     def shared_images(self, other: "Context") -> int | None:
         """How many training images both were built from; None unless both have layouts."""
@@ -96,10 +106,14 @@ class Context:
             placement=replace(self.placement, labels=labels),
             layouts=None if self.layouts is None else replace(self.layouts, labels=labels),
             notes=notes,
+            scene_model=self.scene_model and replace(self.scene_model, labels=labels),
         )
 
     def arrays(self) -> Arrays:
         """All of the content, by the names under which it is stored."""
+        return self._statistics() | (self.scene_model.arrays() if self.scene_model else {})
+
+    def _statistics(self) -> Arrays:
         arrays: Arrays = {
             "box_counts": self.box_counts,
             "cooccurrence": self.cooccurrence.counts,
@@ -117,9 +131,12 @@ class Context:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content and η, whatever the context is called and however it is spelt."""
+        """Of the content and η, whatever the context is called and however it is spelt.
+
+        The scene model has its own, so that what does not read it outlives a change of model.
+        """
         content = hashlib.sha256()
-        for array in self.arrays().values():
+        for array in self._statistics().values():
             content.update(array.tobytes())
         keys = [label_key(label) for label in self.labels]
         return digest(keys, content.hexdigest(), float(self.cooccurrence.eta))
@@ -131,6 +148,7 @@ class Context:
             "images": self.image_count,
             "boxes": int(self.box_counts.sum()),
             "layouts": 0 if self.layouts is None else len(self.layouts),
+            "scene_model": self.scene_model and self.scene_model.digest,
             "has_distances": self.distances is not None,
             "eta": self.cooccurrence.eta,
             "pairs_seen": int(np.triu(self.cooccurrence.allowed, k=1).sum()),

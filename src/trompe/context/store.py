@@ -1,5 +1,6 @@
 """A context in one file, and the two that come with Trompe."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from trompe.context.context import Context
 from trompe.context.counts import Cooccurrence, Multiplicity
 from trompe.context.layouts import Layouts
 from trompe.context.placement import COMPONENTS, Placement
+from trompe.context.scene_model import SceneModel
 from trompe.errors import TrompeError, suggestion
-from trompe.storage.archives import Arrays, Format, require_shape
+from trompe.storage.archives import Arrays, Format, _read_header, require_shape
 from trompe.storage.files import PathLike
 from trompe.values.labels import Labels
 
 BUILT_IN = ("coco", "voc")
-CONTEXT_FORMAT = Format("context", 1, "trompe context build")
+CONTEXT_FORMAT = Format("context", 2, "trompe context build")
 
 
 def save_context(context: Context, path: PathLike) -> None:
@@ -46,7 +48,12 @@ def _built_in(name: str) -> Context:
 
 
 def _read(path: Path) -> Context:
-    with CONTEXT_FORMAT.open(path) as (header, arrays):
+    # Version 1 differs only in never having a scene model.
+    is_first = path.is_file() and _read_header(path).get("version") == 1
+    with (replace(CONTEXT_FORMAT, version=1) if is_first else CONTEXT_FORMAT).open(path) as (
+        header,
+        arrays,
+    ):
         labels = Labels(header["labels"], f"the context {header['name']}")
         size = len(labels)
         placement = Placement(
@@ -67,6 +74,7 @@ def _read(path: Path) -> Context:
             _layouts(labels, arrays) if "starts" in arrays else None,
             None if distances is None else require_shape(distances, size, size),
             tuple(header["notes"]),
+            SceneModel.from_arrays(labels, arrays),
         )
 
 

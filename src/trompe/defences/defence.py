@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 DEFENCES = {
     "clique": "trompe.defences.clique:check_clique",
     "layout": "trompe.defences.layout:check_layout",
+    "scene": "trompe.defences.scene:check_scene",
     "guard": "trompe.defences.guard.signals:measure",
 }
 

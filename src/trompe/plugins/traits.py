@@ -17,6 +17,7 @@ class Traits:
     caveat: str | None = None  # a perturber: what its results do not show
     needs_layouts: bool = False  # a planner or defence that reads whole training images
     needs_size: bool = False  # a planner or defence for which the image's size matters
+    reads_scene_model: bool = False  # a planner or defence whose answer depends on that model
     needs_calibration: bool = False  # a defence
     penalty: Callable[..., Any] | None = None  # a defence: a differentiable loss for evading it
     further_plans: Callable[..., Any] | None = None  # a planner: those to try as the victim refuses
