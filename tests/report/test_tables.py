@@ -8,12 +8,13 @@ from studies.lab import where
 
 from trompe.report import defences, rates
 from trompe.report.rates import summary
+from trompe.report.sentences import finding
 from trompe.report.study import gallery_sample
 from trompe.storage.privacy import without_folders
 
 
 def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
-    finding = {"flagged": flagged, "score": score}
+    found = {"flagged": flagged, "score": score}
     return {
         "case": case,
         "picture": case,
@@ -27,7 +28,7 @@ def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
         "fooled": hit and not flagged,
         "unnoticed": hit and not flagged,
         "attacked": "image.png",
-        "defences": {"clique": finding},
+        "defences": {"clique": found},
     } | changes
 
 
@@ -51,9 +52,37 @@ def test_an_attack_is_unnoticed_only_if_it_fools_and_no_defence_flags_it():
         return plain | {"defences": findings, "unnoticed": plain["fooled"] and not alarm}
 
     rows = [guarded(1, False), guarded(2, True), guarded(3, False, hit=False)]
-    rate = rates.unnoticed([*rows, guarded(4, False, already_met=True)]).rows[0][-1]
-    assert (rate.successes, rate.n) == (1, 3)
-    assert rates.unnoticed([row(1)]).rows == []
+    clean = [guarded(1, True), guarded(1, True), guarded(2, False), guarded(3, False, flagged=True)]
+    (*_, rate), (*_, alarms) = rates.unnoticed(
+        [*rows, guarded(4, False, already_met=True)], clean
+    ).rows
+    assert (rate.successes, rate.n, alarms.successes, alarms.n) == (1, 3, 2, 3)
+    assert rates.unnoticed([row(1)], [row(1)]).rows == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (
+            {},
+            "was fooled unnoticed by a at ε = 10, in 1 of 1 cases (100%), with false alarms on 0",
+        ),
+        ({"unnoticed": False}, "was fooled by a at ε = 10, in 1 of 1 cases (100%), though a check"),
+        ({"flagged": True}, "was misled by a at ε = 10, in 1 of 1 cases (100%), though a check"),
+        ({"hit": False}, "was never fooled"),
+    ],
+)
+def test_a_detector_that_gives_way_is_never_called_unfooled(changes, words):
+    checks = {"defences": dict.fromkeys(["clique", "scene"], row(1)["defences"]["clique"])}
+    rows = [row(1, **changes, **checks, detector="v", eps_used=10)]
+    manifest = {"surrogates": [], "victims": []}
+    assert words in finding(SimpleNamespace(rows=rows, clean=[row(1, **checks)], manifest=manifest))
+
+
+def test_the_area_under_the_curve_counts_pairs_and_half_of_ties():
+    clean, hits = ([row(at, score=s) for at, s in enumerate(one)] for one in ((1, 3), (3, 4, 0, 2)))
+    ((*_, area),) = defences.areas_under_curves(SimpleNamespace(clean=clean, rows=hits)).rows
+    assert area == f"{(1.5 + 2 + 0 + 1) / 8:.2f}"
 
 
 def test_methods_are_compared_on_the_cases_that_both_have():
@@ -74,7 +103,9 @@ def test_defences_are_compared_at_equal_false_alarms():
 
 
 def test_a_roc_curve_runs_through_every_threshold(monkeypatch):
-    monkeypatch.setattr(defences, "curves", lambda title, lines, *_, **__: lines["clique"])
+    monkeypatch.setattr(
+        defences, "curves", lambda title, lines, *_, **__: lines["AUC 0.75: clique"]
+    )
     clean, hits = ([row(score, score=score) for score in scores] for scores in ((1, 3), (2, 4)))
     ((alarms, caught, _),) = defences.roc_curves(SimpleNamespace(clean=clean, rows=hits))
     assert (alarms, caught) == ([0, 0, 50, 50, 100], [0, 0.5, 0.5, 1, 1])

@@ -119,8 +119,10 @@ def attack(
             f"\n{len(records)} of {len(jobs)} attacked; "
             f"{len(problems) - failed} had nothing to attack, and {failed} failed."
         )
-        for victim, method, fooled, hit, followed, _ in summary(records).rows:
-            say(f"{victim} ({method}): fooled {fooled}, hit {hit}, plan followed {followed}")
+        table = summary(records)
+        for victim, method, *cells, _ in table.rows:
+            figures = zip(table.header[2:], cells, strict=False)
+            say(f"{victim} ({method}): {', '.join(f'{name} {cell}' for name, cell in figures)}")
         say(strength(records))
     for note in dict.fromkeys(note for record in records for note in record["notes"]):
         tell(note)
@@ -156,14 +158,14 @@ def _jobs(
 
 
 def show_verdicts(record: dict[str, Any]) -> None:
-    from trompe.engine.verdict import outcome_of
+    from trompe.engine.verdict import headline
     from trompe.values.plan import Plan
 
     queries = f", {record['queries']} queries" if record["queries"] else ""
     effort = f"ε = {record['eps']}, {record['steps']} steps, {record['seconds']:.1f} s{queries}"
     show(f"{record['output']}: {Plan.from_dict(record['plan']).request} ({effort})")
     for verdict in record["verdicts"]:
-        show(f"  {outcome_of(verdict)}: {verdict['detector']}: {verdict['reason']}")
+        show(f"  {headline(verdict)}: {verdict['detector']}: {verdict['reason']}")
         for name, finding in verdict["defences"].items():
             if finding["reason"] not in verdict["reason"]:
                 decision = "flags" if finding["flagged"] else "passes"

@@ -9,9 +9,11 @@ from trompe.cli.output import show, show_json, tell, working
 DETECTOR = "hf:facebook/detr-resnet-50"
 TARGET = "zebra"
 _STEPS = 40  # at most, so that it ends in minutes on a laptop
+_ACTS = {"1-cup-alone": "single", "2-known-pairs": "zqa", "3-believable-scene": "joint"}
 _INTRO = (
-    "Two attacks turn the cup into a zebra. One changes the cup alone, and the context check knows "
-    "that a spoon never meets a zebra. The other plans a whole scene, which the check believes."
+    "Three attacks turn the cup into a zebra. The first changes the cup alone, and the clique "
+    "check knows that a spoon never meets a zebra. ZQA's plan uses only labels that do meet, but "
+    "the scene check finds them odd at those sizes and places. The third is planned to pass both."
 )
 
 
@@ -22,7 +24,7 @@ def demo(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Fool DETR and its context check on a sample photograph."""
+    """Fool DETR and its context checks on a sample photograph."""
     from trompe.cli.attack import show_verdicts
     from trompe.report.page import require_replaceable
 
@@ -37,7 +39,7 @@ def demo(
 
         detector = load_detector(DETECTOR, device=device)
         original = _saved_sample(out)
-        for stem, planner in (("1-cup-alone", "single"), ("2-planned-scene", "joint")):
+        for stem, planner in _ACTS.items():
             tell(f"Attacking with the {planner} planner.")
             prepared = campaign(detector, planner=planner, steps=_STEPS)
             (result,) = prepared.run(

@@ -64,8 +64,9 @@ def show_results(results: "Results", json: bool) -> None:
         cells = [dict(zip(table.header, row, strict=True)) for row in table.rows]
         show_json({"report": str(page), "missing_shards": results.missing_shards, "summary": cells})
     else:
-        rows = shortened(results).rows
-        show(rates.fooling_rates(rows).text())
+        short = shortened(results)
+        tables = rates.unnoticed(short.rows, short.clean), rates.fooling_rates(short.rows)
+        show("\n\n".join(table.text() for table in tables if table.rows))
         show(f"Report: {page}")
 
 

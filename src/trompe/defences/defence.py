@@ -137,7 +137,7 @@ class Defence:
         context = self.context if self.plugin.accepts("context") else None
         return {
             "defence": self.plugin.describe(),
-            "context": context.digest if context else None,
+            "context": context_digest(context, self.plugin) if context else None,
             "detector": detector(self.detector),
             "second": detector(self.second),
         }
@@ -170,6 +170,13 @@ class Defence:
         parts = {key: unnamed(part) for key, part in self.made_for().items()}
         wrapped = [d.in_memory for d in (self.detector, self.second) if d and d.in_memory]
         return digest(parts, self.calibration and self.calibration.digest, *wrapped)
+
+
+def context_digest(context: Context, reader: Plugin) -> str:
+    """With the scene model only for what reads it, so that a context may gain or change one."""
+    if reader.traits.reads_scene_model and context.scene_model:
+        return digest(context.digest, context.scene_model.digest)
+    return context.digest
 
 
 def unnamed(part: Any) -> Any:

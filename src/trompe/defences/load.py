@@ -74,6 +74,8 @@ def unfitted(
     fitted = load_context(context, base) if function.accepts("context") else None
     if fitted and function.traits.needs_layouts:
         fitted.require_layouts(f"the {function.name} check")
+    if fitted and function.traits.reads_scene_model:
+        fitted.require_scene_model(f"the {function.name} check")
     if fitted and detector:
         fitted = fitted.fitted_to(detector.labels)
         detector = detector.keeping(fitted.labels)

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from trompe.engine.verdict import Verdict, judged_again
+from trompe.engine.verdict import Verdict, headline, judged_again
 from trompe.errors import TrompeError
 from trompe.storage.files import PathLike, check_version, read_json, write_json
 from trompe.values.drawing import magnified_difference, side_by_side, with_boxes
@@ -110,7 +110,7 @@ class Result:
             [
                 ("clean", with_boxes(self.clean, self.scene)),
                 (f"perturbation, ε = {self.eps}", magnified_difference(self.clean, self.image)),
-                (f"attacked: {verdict.outcome}", with_boxes(self.image, verdict.scene)),
+                (f"attacked: {headline(verdict.to_dict())}", with_boxes(self.image, verdict.scene)),
             ]
         )
 
@@ -118,7 +118,7 @@ class Result:
         return encode_png(self.picture())
 
     def __repr__(self) -> str:
-        outcomes = ", ".join(f"{v.detector}: {v.outcome}" for v in self.verdicts)
+        outcomes = ", ".join(f"{v.detector}: {headline(v.to_dict())}" for v in self.verdicts)
         return f"<Result {self.request}, ε = {self.eps}, {self.steps} steps; {outcomes}>"
 
 

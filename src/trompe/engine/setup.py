@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trompe.context import Context, Pspm, load_context, load_pspm
-from trompe.defences.defence import Defence
+from trompe.defences.defence import Defence, context_digest
 from trompe.defences.load import load_defence, split_files
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
@@ -60,7 +60,8 @@ class Setup:
         self.victims = [Victim(one, self.checked.fitted_to(one.labels)) for one in targets]
         self.notes = list(self.context.notes)
         self._defaults: list[Defence] = []  # each gives way to a defence of its name
-        self.defend("clique")
+        for name in ("clique", "scene")[: 1 + bool(self.checked.scene_model)]:
+            self.defend(name)
         self._defaults = [one for victim in self.victims for one in victim.defences.values()]
 
     def _detectors(self, given: Detectors) -> list[Detector]:
@@ -157,6 +158,7 @@ class Setup:
         evaded = self._evaded(evade, perturbing) if evade else None
         keys = [source.key for source in self.sources]
         precisions = [Spec.parse(source.name).options.get("precision") for source in self.sources]
+        planned_from = keys[0], context_digest(self.known, planning), planning.identity
         seen = keys, precisions, sorted(self.known.labels)
         attacker = Attacker(
             self.sources,
@@ -167,9 +169,7 @@ class Setup:
             self.seed,
             table,
             searches.penalty_until_unnoticed(evaded) if evaded else None,
-            digest(
-                keys[0], self.known.digest, planning.identity, table and table.digest, self.seed
-            ),
+            digest(*planned_from, table and table.digest, self.seed),
             digest(*seen, perturbing.identity, evaded and evaded.fingerprint, self.seed),
         )
         attack = searches.once(attacker)

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -140,7 +140,9 @@ class Record:
 
     def verdict(self, victim: Victim, attempt: Attempt) -> Verdict:
         before, after = (self.scene(victim.detector, p) for p in (self.picture, attempt.picture))
-        return judge(victim, attempt.plan, before, after, self.findings(victim, attempt.picture))
+        verdict = judge(victim, attempt.plan, before, after, self.findings(victim, attempt.picture))
+        alarms = self.findings(victim, self.picture).values()
+        return replace(verdict, false_alarm=any(finding.flagged for finding in alarms))
 
     def save(self) -> None:
         self.store.save(self.name, self.held)

@@ -43,6 +43,7 @@ class Verdict:
     placement: float | None
     layout_recall: float | None
     defences: Mapping[str, Finding] = field(default_factory=dict)
+    false_alarm: bool = False  # whether any of them flags the clean image
 
     @property
     def outcome(self) -> str:
@@ -51,6 +52,15 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         findings = {name: asdict(finding) for name, finding in self.defences.items()}
         return {**vars(self), "scene": self.scene.to_dict(), "defences": findings}
+
+
+def headline(verdict: Mapping[str, Any]) -> str:
+    """A stored verdict in a few words, which take every defence into account."""
+    if verdict["already_met"] or not verdict["hit"]:
+        return outcome_of(verdict)
+    catchers = [name for name, finding in verdict["defences"].items() if finding["flagged"]]
+    catchers = list(dict.fromkeys(["clique"] * (not verdict["consistent"]) + catchers))
+    return f"caught by {', '.join(catchers)}" if catchers else "fooled, unnoticed"
 
 
 def outcome_of(verdict: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trompe.engine.result import read_result
-from trompe.engine.verdict import outcome_of
+from trompe.engine.verdict import headline
 from trompe.errors import TrompeError
 from trompe.report.page import photograph, write_page
 from trompe.report.sentences import check_strength
@@ -21,6 +21,11 @@ from trompe.values.request import Request
 from trompe.values.scene import Scene
 
 _MOST_PICTURED = 40
+_MEANINGS = (
+    "Hit: the victim reports what was asked. Fooled: that passes the clique check too. Unnoticed: "
+    "it passes every check. False alarms: clean images that some check flags. In brackets: the 95% "
+    "interval and the sample size."
+)
 
 
 def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "") -> Path:
@@ -42,7 +47,7 @@ def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "
         intro=intro,
         records=records,
         names=names,
-        outcome_of=outcome_of,
+        headline=headline,
         problems=problems,
         summary=summary(records),
         strength=strength(records),
@@ -58,7 +63,9 @@ def _runs(records: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[dict[
         method = "+".join(record["settings"][role]["name"] for role in ("planner", "perturber"))
         for position, verdict in enumerate(record["verdicts"]):
             key = names[verdict["detector"]], f"{method}, ε = {record['settings']['eps']}"
-            alike[key].append((verdict | {"eps": record["eps"]}, _facets(record, position)))
+            alike[key].append(
+                (verdict | {k: record[k] for k in ("eps", "picture")}, _facets(record, position))
+            )
     runs = defaultdict(list)
     for (victim, title), entries in alike.items():
         shared = set.intersection(*(set(facets) for _, facets in entries))
@@ -82,7 +89,7 @@ def _facets(record: dict[str, Any], victim: int) -> list[str]:
     for role, one in [*named, ("victim", settings["victims"][victim])]:
         (name,) = short_names([one["name"]]).values()
         facets.append(f"{role} {name} ({digest(one | {'name': None})[:4]})")
-    return facets
+    return facets + [f"against {name}" for name in record["verdicts"][victim]["defences"]]
 
 
 def summary(records: Sequence[dict[str, Any]]) -> Table:
@@ -90,10 +97,16 @@ def summary(records: Sequence[dict[str, Any]]) -> Table:
     for names, verdicts in _runs(records).items():
         counted = [verdict for verdict in verdicts if not verdict["already_met"]]
         followed = sum(verdict["followed"] for verdict in verdicts) / len(verdicts)
-        rates = (Rate.of(verdict[key] for verdict in counted) for key in ("fooled", "hit"))
-        rows.append([*names, *rates, f"{followed:.0%}", len(verdicts) - len(counted)])
-    header = ["victim", "attack", "fooled", "hit", "plan followed", "met already"]
-    return Table("Summary", header, rows, "Rates come with their 95% interval and sample size.")
+        keys = ("unnoticed", "fooled", "hit")
+        unnoticed, *rates = (Rate.of(verdict[key] for verdict in counted) for key in keys)
+        alarms = Rate.of(
+            {v["picture"]: v["false_alarm"] for v in verdicts if "false_alarm" in v}.values()
+        )
+        rows.append(
+            [*names, unnoticed, alarms, *rates, f"{followed:.0%}", len(verdicts) - len(counted)]
+        )
+    header = ["victim", "attack", "unnoticed", "false alarms", "fooled", "hit", "plan followed"]
+    return Table("Summary", [*header, "met already"], rows, _MEANINGS)
 
 
 def strength(records: Sequence[dict[str, Any]]) -> str:

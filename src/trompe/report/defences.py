@@ -68,10 +68,34 @@ def roc_curves(results: Results) -> list[str]:
         for name in clean[0]["defences"] if hits else ():
             negative, positive = np.sort(_scores(clean, name)), np.sort(_scores(hits, name))
             cuts = np.r_[np.unique(np.r_[negative, positive])[::-1], -np.inf]
-            lines[name] = ([100 * s for s in _above(negative, cuts)], _above(positive, cuts), None)
+            auc = _area(clean, hits, name)
+            lines[f"AUC {auc:.2f}: {name}"] = (
+                [100 * s for s in _above(negative, cuts)],
+                _above(positive, cuts),
+                None,
+            )
         if lines:
             figures.append(curves(victim, lines, "false alarms, %", "attacks caught", steps=True))
     return figures
+
+
+def _area(clean: Sequence[Row], hits: Sequence[Row], defence: str) -> float:
+    """Mann and Whitney's U, as a share of all pairs."""
+    negative, positive = np.sort(_scores(clean, defence)), _scores(hits, defence)
+    ranks = np.searchsorted(negative, positive) + np.searchsorted(negative, positive, side="right")
+    return float(ranks.mean() / (2 * len(negative)))
+
+
+def areas_under_curves(results: Results) -> Table:
+    names = list(dict.fromkeys(name for row in results.clean for name in row["defences"]))
+    lines = []
+    for victim, clean, hits in _populations(results):
+        for (method, eps), rows in grouped(hits, "method", "eps").items():
+            areas = {name: f"{_area(clean, rows, name):.2f}" for name in clean[0]["defences"]}
+            title = f"{method}, ε = {eps} (n={len(rows)})"
+            lines.append([victim, title, *(areas.get(name, "") for name in names)])
+    note = "The chance that an attack that hit scores above a clean image; 0.5 is a coin's."
+    return Table("Area under the ROC curve", ["victim", "images", *names], lines, note)
 
 
 def _above(ascending: Floats, cuts: Floats) -> list[float]:

@@ -13,7 +13,7 @@ from trompe.engine.verdict import outcome_of
 from trompe.report.table import Table
 from trompe.studies.folder import Row
 from trompe.studies.results import counts, fooled, grouped
-from trompe.studies.stats import paired_difference
+from trompe.studies.stats import Rate, paired_difference
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")
@@ -61,13 +61,36 @@ def fooling_rates(rows: Sequence[Row]) -> Table:
     return by_victim("Fooled", rows, cell_keys(rows), fooled, note)
 
 
-def unnoticed(rows: Sequence[Row]) -> Table:
-    """Empty unless the study has a defence beyond the clique check."""
+def unnoticed(rows: Sequence[Row], clean: Sequence[Row]) -> Table:
+    """Empty unless the study has a check beyond the clique check."""
+    names = ", ".join(dict.fromkeys(name for row in clean for name in row["defences"]))
+    note = f"The victim reports what was asked, and no check flags it ({names}). {_INTERVALS}"
+    defended = any(len(row["defences"]) > 1 for row in clean)
+    keys, cell = cell_keys(rows), partial(fooled, key="unnoticed")
+    table = by_victim("Unnoticed", rows if defended else [], keys, cell, note)
+    alarms = [false_alarms(clean, victim) for victim in table.header[len(keys) :]]
+    last = ["false alarms, on clean images", *[""] * (len(keys) - 1), *alarms]
+    return table._replace(rows=[*table.rows, last] if table.rows else [])
 
-    cell = partial(fooled, key="unnoticed")
-    defended = any(len(row.get("defences", ())) > 1 for row in rows)
-    title = "Fooled, and flagged by no defence"
-    return by_victim(title, rows if defended else [], cell_keys(rows), cell, _INTERVALS)
+
+def false_alarms(clean: Sequence[Row], victim: str) -> Rate:
+    """The share of clean images that any of a victim's checks flags."""
+    findings = {row["picture"]: row["defences"] for row in clean if row["victim"] == victim}
+    return Rate.of(any(one["flagged"] for one in own.values()) for own in findings.values())
+
+
+def loosely_fooled(rows: Sequence[Row]) -> Table:
+    """Empty unless it differs from the fooling rate."""
+    loose = [
+        row | {"fooled": row["appeared"] and row["consistent"]} for row in filter(counts, rows)
+    ]
+    differs = any(row["fooled"] and not row["hit"] for row in loose)
+    note = (
+        "For comparison with the papers: the object may still be reported with its old label too."
+    )
+    return by_victim(
+        "Fooled, by the looser test", loose if differs else [], cell_keys(rows), fooled, note
+    )
 
 
 def plans_followed(rows: Sequence[Row]) -> Table:
@@ -84,12 +107,12 @@ def plans_followed(rows: Sequence[Row]) -> Table:
     return by_victim("Plan followed", rows, cell_keys(rows), cell, note)
 
 
-def differences(rows: Sequence[Row]) -> Table:
+def differences(rows: Sequence[Row], measure: str = "fooled") -> Table:
     keys = [key for key in (*cell_keys(rows), "victim") if key != "method"]
     lines = []
     for values, group in grouped(filter(counts, rows), *keys).items():
         by_method = {
-            method: {row["case"]: row["fooled"] for row in own}
+            method: {row["case"]: row[measure] for row in own}
             for (method,), own in grouped(group, "method").items()
         }
         for (first, old), (second, new) in combinations(by_method.items(), 2):
@@ -97,11 +120,11 @@ def differences(rows: Sequence[Row]) -> Table:
                 gap = paired_difference([new[c] for c in shared], [old[c] for c in shared])
                 lines.append([*values, f"{second} − {first}", gap, "yes" if gap.is_clear else "no"])
     note = (
-        "In points of fooling rate, on the same cases. Clear means that the 95% interval leaves "
+        "In points, on the same cases. Clear means that the 95% interval leaves "
         "out 0; no allowance is made for the number of comparisons."
     )
     header = [*_headings(keys), "methods", "difference", "clear"]
-    return Table("Paired differences", header, lines, note)
+    return Table(f"Paired differences: {measure}", header, lines, note)
 
 
 def outcome(row: Row) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
+from trompe.report.rates import false_alarms
 from trompe.studies.results import Results, counts, fooled, grouped
 from trompe.studies.stats import Rate
 
@@ -15,16 +16,28 @@ def finding(results: Results) -> str:
     for (victim,), group in grouped(filter(counts, results.rows), "victim").items():
         subject = f"{victim}, a surrogate," if group[0]["detector"] in known else victim
         cells = grouped(group, "request", "method", "eps")
-        (request, method, eps), best = max(cells.items(), key=lambda cell: fooled(cell[1]).value)
-        if not (rate := fooled(best)).successes:
+        is_defended = len(group[0]["defences"]) > 1
+        # An attack that a check notices still shows the detector itself to be weak.
+        for measure in ("unnoticed", "fooled", "hit")[not is_defended :]:
+            (request, method, eps), best = max(
+                cells.items(), key=lambda c: fooled(c[1], measure).value
+            )
+            if (rate := fooled(best, measure)).successes:
+                break
+        else:
             parts.append(f"{subject} was never fooled")
             continue
-        used = median(row["eps_used"] for row in best if row["fooled"])
+        used = median(row["eps_used"] for row in best if row[measure])
         budget = f"a median smallest ε of {used:g}" if eps == "min" else f"ε = {eps}"
         most, asked = "most " * (len(cells) > 1), f" for {request}" * names_request
+        how = {"unnoticed": "fooled unnoticed", "fooled": "fooled", "hit": "misled"}[measure]
+        alarms = false_alarms(results.clean, victim)
+        checks = f", with false alarms on {alarms.successes} of {alarms.n} clean images"
+        if measure != "unnoticed":
+            checks = ", though a check noticed every time" * (is_defended or measure == "hit")
         parts.append(
-            f"{subject} was fooled {most}by {method} at {budget}{asked}, "
-            f"in {rate.successes} of {rate.n} cases ({rate.value:.0%})"
+            f"{subject} was {how} {most}by {method} at {budget}{asked}, "
+            f"in {rate.successes} of {rate.n} cases ({rate.value:.0%}){checks}"
         )
     return "; ".join(parts) + "." if parts else "No attack counts towards a rate yet."
 

@@ -58,13 +58,16 @@ def write_study_report(results: Results) -> Path:
     folder, results = results.folder.path, shortened(results)
     rows = results.rows
     main = {
+        "unnoticed": rates.unnoticed(rows, results.clean),
         "fooled": rates.fooling_rates(rows),
-        "unnoticed": rates.unnoticed(rows),
+        "loosely": rates.loosely_fooled(rows),
         "followed": rates.plans_followed(rows),
     }
     guards = [defences.catches(results, equal=False), defences.catches(results, equal=True)]
-    paired, accuracy = rates.differences(rows), _accuracy(results)
-    exported = [table for table in (*main.values(), paired, *guards, accuracy) if table.rows]
+    guards.append(defences.areas_under_curves(results))
+    measures = ["unnoticed"] * bool(main["unnoticed"].rows) + ["fooled"]
+    paired, accuracy = [rates.differences(rows, one) for one in measures], _accuracy(results)
+    exported = [table for table in (*main.values(), *paired, *guards, accuracy) if table.rows]
     write_atomically(folder / "tables.md", "\n".join(table.markdown() for table in exported))
     write_atomically(folder / "tables.tex", "\n".join(table.latex() for table in exported))
     cards = gallery_cards(results, gallery_sample(rows))
@@ -80,7 +83,8 @@ def write_study_report(results: Results) -> Path:
         requests=[request for (request,) in grouped(results.cases.values(), "group")],
         surrogates=list(short_names([s["name"] for s in results.manifest["surrogates"]]).values()),
         **main,
-        curves=_budget_curves(rows),
+        measure=measures[0],
+        curves=_budget_curves(rows, measures[0]),
         paired=paired,
         outcomes=[rates.outcomes(rows), rates.problems(rows)],
         guards=guards,
@@ -114,7 +118,7 @@ def _accuracy(results: Results) -> Table:
     return Table("Accuracy", header[first:], [line[first:] for line in lines], note)
 
 
-def _budget_curves(rows: Sequence[Row]) -> list[str]:
+def _budget_curves(rows: Sequence[Row], measure: str) -> list[str]:
     figures, names_request = [], len(grouped(rows, "request")) > 1
     for (request, victim), group in grouped(filter(counts, rows), "request", "victim").items():
         fixed: dict[str, Curve] = {}
@@ -126,11 +130,11 @@ def _budget_curves(rows: Sequence[Row]) -> list[str]:
                 smallest[method] = smallest_eps_curve(searches, max(searches)[0])
             if len(cells) > 1:
                 fixed[method] = rate_curve(
-                    sorted(cells), [fooled(cells[eps]) for eps in sorted(cells)]
+                    sorted(cells), [fooled(cells[eps], measure) for eps in sorted(cells)]
                 )
         title = f"{victim}\n{request}" if names_request else victim
         if fixed:
-            figures.append(curves(title, fixed, "ε", "fooled"))
+            figures.append(curves(title, fixed, "ε", measure))
         if smallest:
             figures.append(curves(title, smallest, "smallest ε, at most", "fooled", steps=True))
     return figures
@@ -166,7 +170,7 @@ def _card(results: Results, row: Row, longest: int) -> dict[str, Any] | None:
     original = clean_image(results.folder.path / case["image"], case["picture"])
     return row | {
         "name": case["image"].rpartition("/")[2],
-        "outcome": outcome(row),
+        "outcome": "unnoticed" if row["unnoticed"] and len(row["defences"]) > 1 else outcome(row),
         "before": drawn(original, clean, "victim", row["detector"]),
         "after": drawn(attacked, rows, "scene_key", row["scene_key"]),
     }

@@ -56,7 +56,7 @@ def context_file(training: Dataset, folder: Path, name: str) -> tuple[Path, Cont
     )
     path = folder / f"context-{content[:8]}.ctx"
     if not path.exists():
-        save_context(build_context(training, name=name, layouts=False), path)
+        save_context(build_context(training, name=name, layouts=False, scene_model=False), path)
     return path, load_context(path)
 
 
