@@ -41,8 +41,8 @@ def test_every_orientation_is_turned_upright(tmp_path, name, mode):
         ("a.png", "1", 1, (255, 255, 255)),
         ("a.png", "P", (10, 20, 30), (10, 20, 30)),
         ("a.png", "RGBA", (10, 20, 30, 255), (10, 20, 30)),
-        ("a.png", "RGBA", (10, 20, 30, 0), (255, 255, 255)),
-        ("a.png", "LA", (0, 128), (127, 127, 127)),
+        ("a.png", "RGBA", (10, 20, 30, 0), (10, 20, 30)),
+        ("a.png", "LA", (9, 128), (9, 9, 9)),
         ("a.jpg", "CMYK", (0, 255, 255, 0), (255, 0, 0)),
         ("a.tif", "CMYK", (0, 255, 255, 0), (255, 0, 0)),
         ("a.png", "I;16", 100 * 257, (100, 100, 100)),
@@ -55,6 +55,20 @@ def test_every_mode_becomes_rgb(tmp_path, name, mode, stored, shown):
     PIL.Image.new(mode, (3, 2), stored).save(tmp_path / name)
     image = load_image(tmp_path / name)
     assert (image.dtype, image.tolist()) == (np.uint8, [[list(shown)] * 3] * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGBA"), ("a.png", "LA"), ("a.png", "P"), ("a.webp", "RGBA")]
+)
+def test_alpha_is_dropped_as_opencv_drops_it(tmp_path, name, mode):
+    cv2 = pytest.importorskip("cv2")
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 9, 4), np.uint8)
+    picture = PIL.Image.fromarray(pixels).convert(mode)
+    picture.save(tmp_path / name, lossless=True, exact=True)
+    expected = cv2.imread(str(tmp_path / name))[..., ::-1]
+    assert np.array_equal(load_image(tmp_path / name), expected)
+    assert np.array_equal(load_image(picture), expected)
+    assert np.array_equal(load_image(pixels), pixels[..., :3])
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])

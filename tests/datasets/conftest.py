@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture
 def write(tmp_path):
-    """Writes {name: content}: text, plain data as JSON, or a (width, height) for a picture."""
+    """Writes {name: content}: bytes, text, data as JSON, or a (width, height) for a picture."""
 
     def write(files):
         for name, content in files.items():
@@ -14,6 +14,8 @@ def write(tmp_path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, tuple):
                 PIL.Image.new("RGB", content).save(path)
+            elif isinstance(content, bytes):
+                path.write_bytes(content)
             else:
                 text = content if isinstance(content, str) else json.dumps(content)
                 path.write_bytes(text.encode())

@@ -41,6 +41,11 @@ def test_an_archive_beside_its_unpacked_file_counts_once(write, coco):
     assert len(load_dataset(root)) == 1
 
 
+def test_a_file_is_found_whatever_its_encoding_and_order(write, coco):
+    document = {"info": "x" * (2 << 20)} | coco({"a.jpg": [0]})
+    assert len(load_dataset(write({"a.json": json.dumps(document).encode("utf-16")}))) == 1
+
+
 def test_official_layout(write, coco):
     root = write(
         {

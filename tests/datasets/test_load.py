@@ -72,6 +72,64 @@ def test_a_namesake_is_not_taken_for_the_photograph(write, coco):
     assert [dataset.image_path(1), dataset.image_path(2)] == [None, None]
 
 
+@pytest.mark.parametrize(
+    ("photographs", "held_out_labels", "kept"),
+    [
+        ([], [1], 2),
+        ([], [0], 1),
+        (["train/1.jpg", "test/1.jpg"], [0], 2),
+        (["train_photos/1.jpg", "test_photos/1.jpg"], [0], 2),
+        (["images/1.jpg"], [1], 1),
+    ],
+)
+def test_only_the_same_image_is_taken_out_of_training(
+    write, coco, photographs, held_out_labels, kept
+):
+    files = {"train.json": coco({"1.jpg": [0], "2.jpg": [0]})}
+    files["test.json"] = coco({"1.jpg": held_out_labels})
+    root = write(files | dict.fromkeys(photographs, (100, 50)))
+    assert [len(split) for split in load_splits(root)] == [kept, 1]
+    assert len(load_dataset(root, "*")) == kept + 1
+
+
+def test_a_name_that_fits_several_images_is_an_error(write, coco):
+    root = write({"train.json": coco({"1.jpg": [0]}), "val.json": coco({"1.jpg": [1]})})
+    dataset = load_dataset(root, "*")
+    assert dataset.annotations_of("2.jpg") is None
+    with pytest.raises(TrompeError, match="any of 2 annotated images"):
+        dataset.annotations_of("1.jpg")
+
+
+@pytest.mark.parametrize("suffix", [".xml", ".json"])
+@pytest.mark.parametrize(
+    ("annotations", "photographs"),
+    [
+        ("annots", "images"),
+        ("boxes", "photos"),
+        ("set/Annotations", "set/raw"),
+        (".", "pictures"),
+        ("{}/boxes", "{}/photos"),
+        ("{}/annots", "{}/images"),
+        ("xmls/{}", "photos/{}"),
+    ],
+)
+def test_folders_may_have_any_name(write, coco, voc, suffix, annotations, photographs):
+    files = {"SegmentationClass/train.png": (100, 50)}
+    for split in ("train", "val"):
+        content = voc("cat") if suffix == ".xml" else coco({f"{split}.jpg": [0]})
+        files[f"{annotations.format(split)}/{split}{suffix}"] = content
+        files[f"{photographs.format(split)}/{split}.jpg"] = (100, 50)
+    root = write(files)
+    dataset = load_dataset(root, "*")
+    assert {dataset.image_path(at) for at in (0, 1)} == set(root.rglob("*.jpg"))
+
+
+def test_two_folders_that_could_hold_the_photographs_are_named(write, voc):
+    root = write({"boxes/a.xml": voc("cat"), "drawn/a.jpg": (9, 9), "raw/a.jpg": (9, 9)})
+    with pytest.raises(TrompeError, match=r"both .*drawn and .*raw have a"):
+        load_dataset(root)
+
+
 def test_what_is_no_single_dataset_is_refused(write, coco, voc):
     root = write({"one/a.json": coco({"a.jpg": [0]}), "two/a.xml": voc("cat"), "three/a.zip": ""})
     for path, split, message in [

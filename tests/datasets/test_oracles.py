@@ -11,11 +11,11 @@ from hypothesis import given, strategies as st
 from trompe.datasets import load_dataset, load_splits
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
-spans = st.lists(st.integers(-20, 120), min_size=2, max_size=2, unique=True).map(sorted)
+spans = st.tuples(st.integers(-20, 79), st.integers(1, 60)).map(lambda s: (s[0], s[0] + s[1]))
 boxes = st.tuples(spans, spans).map(lambda both: (both[0][0], both[1][0], both[0][1], both[1][1]))
 
 
-@given(st.lists(st.tuples(st.sampled_from([0, 1]), boxes), min_size=1, max_size=5))
+@given(st.lists(st.tuples(st.sampled_from([0, 1]), boxes), min_size=1, max_size=5, unique=True))
 def test_three_formats_give_one_scene(tmp_path_factory, objects):
     root, names = tmp_path_factory.mktemp("formats"), ["cat", "dog"]
     rows, lines, xml = [], "", "<size><width>100</width><height>80</height></size>"
@@ -89,6 +89,30 @@ def test_yolo_polygons_agree_with_supervision(data, tmp_path):
     images = with_pictures((root / "train/labels").iterdir(), root / "train/images")
     oracle = reader.from_yolo(images, str(root / "train/labels"), str(root / "data.yaml"))
     assert_agrees(load_dataset(root), oracle, shift=0)
+
+
+def test_repeated_yolo_rows_are_dropped_as_ultralytics_drops_them(write):
+    utils = pytest.importorskip("ultralytics.data.utils")
+    rng = np.random.default_rng(0)
+    boxes = ["0 0.5 0.5 0.2 0.2", "0 .50 5e-1 0.2 0.200", "1 0.5 0.5 0.2 0.2", "0 0.4 0.5 0.2 0.2"]
+    polygons = ["0 .1 .1 .9 .1 .9 .9", "0 .1 .1 .1 .9 .9 .9", "1 .1 .1 .9 .1 .9 .9"]
+    for rows in [boxes, polygons] * 10:
+        labels = "\n".join(rng.choice(rows, 5))
+        root = write({"classes.txt": "a\nb", "a.png": (100, 50), "a.txt": labels})
+        files = str(root / "a.png"), str(root / "a.txt")
+        kept = utils.verify_image_label((*files, "", False, 2, 0, 0, False))[1]
+        scene = load_dataset(root).scene(0)
+        ours = np.c_[[label == "b" for label in scene.labels], scene.centres]
+        assert sorted(ours.round(4).tolist()) == sorted(kept.astype(float).round(4).tolist())
+
+
+def test_a_vott_export(data):
+    training, held_out = load_splits(data / "fish")
+    assert (len(training), len(held_out), training.labels) == (40, 10, ("Fish",))
+    objects = sum(path.read_text().count("<object>") for path in data.glob("fish/*/*.xml"))
+    assert len(training.boxes) + len(held_out.boxes) == objects
+    assert load_dataset(data / "fish", "Fish_val").image_names == held_out.image_names
+    assert all(map(held_out.image_path, range(10)))
 
 
 def test_voc_2007(data):

@@ -18,7 +18,7 @@ def test_a_scene_file_keeps_its_order_and_its_weak_objects(write):
 
 
 def test_results_take_names_and_sizes_from_annotations(write, coco):
-    rows = [row("b", 0, 0.2), row(0, 0, 0.6), row(0, 1, 0.8), row(0, 1, 0.5)]
+    rows = [row(1, 0, 0.2), row(0, 0, 0.6), row(0, 1, 0.8), row(0, 1, 0.5)]
     root = write({"r.json": rows, "a.json": coco({"a.jpg": [], "b.jpg": []})})
     box = (10, 20, 40, 35)
     assert load_scenes(root / "r.json", root / "a.json") == [
@@ -26,6 +26,27 @@ def test_results_take_names_and_sizes_from_annotations(write, coco):
         ("b.jpg", Scene(100, 50, ())),
     ]
     assert load_scenes(root / "r.json", root / "a.json", 0.0)[1][1].labels == ["cat"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ([row(1), row(2), row(3)], ["1.jpg", "002.jpg", "3.jpg"]),
+        ([row(0), row(1), row(2)], ["1.jpg", "002.jpg", "3.jpg"]),
+        ([row(1, file_name="1.jpg"), row(2, file_name="002.jpg")], ["1.jpg", "002.jpg"]),
+        ([row("002.png")], ["002.jpg"]),
+        ([row(1), row(2)], "image_id 1 is 002.jpg by the ids in .* and 1.jpg by its names"),
+        ([row(0), row(3)], "has the image 3"),
+        ([row(1, file_name="1.jpg"), row(1, file_name="3.jpg")], "have one image_id"),
+    ],
+)
+def test_ids_are_read_one_way_in_a_whole_file(write, coco, rows, names):
+    root = write({"r.json": rows, "a.json": coco({"1.jpg": [], "002.jpg": [], "3.jpg": []})})
+    if isinstance(names, str):
+        with pytest.raises(TrompeError, match=names):
+            load_scenes(root / "r.json", root / "a.json")
+    else:
+        assert [name for name, _ in load_scenes(root / "r.json", root / "a.json")] == names
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from trompe.datasets import load_dataset
+from trompe.datasets import load_dataset, load_splits
 from trompe.errors import TrompeError
 from trompe.values.scene import Object
 
@@ -60,14 +60,53 @@ def test_a_listed_image_must_exist_except_in_cvat_exports(write, voc):
     ("xml", "message"),
     [
         ('<!DOCTYPE a [<!ENTITY x "y">]><annotation>&x;</annotation>', "entities"),
-        ("<annotation><object>", "a.xml: ParseError"),
+        ("<annotation><object>", "a.xml is not valid XML"),
         ("<annotations><image/></annotations>", "export as VOC or COCO"),
-        ("<annotation/>", "no <size>"),
+        ("<annotation><a>零件</a></annotation>".encode("gbk"), "declare its encoding"),
+        ("<annotation><a>pièce</a></annotation>".encode("latin-1"), "declare its encoding"),
     ],
 )
 def test_faults_are_named(write, xml, message):
     with pytest.raises(TrompeError, match=message):
         load_dataset(write({"a.xml": xml}) / "a.xml")
+
+
+@pytest.mark.parametrize("encoding", ["GBK", "Shift_JIS", "Big5", "UTF-16", "UTF-16BE", "UTF-32"])
+def test_the_declared_encoding_is_honoured(write, voc, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?><!--{"-x" * 9000}-->{voc("魚")}'
+    assert load_dataset(write({"a.xml": text.encode(encoding)})).labels == ("魚",)
+
+
+def test_other_xml_is_passed_over_but_damaged_xml_is_not(write, voc):
+    root = write({"a.xml": voc("cat"), "project.xml": "<project/>"})
+    assert len(load_dataset(root)) == 1
+    with pytest.raises(TrompeError, match=r"b\.xml is not valid XML"):
+        load_dataset(write({"b.xml": ""}))
+
+
+def test_lists_by_class_make_the_splits_where_there_are_no_others(write, voc):
+    lists = {
+        "red_cat_train": "a 1.jpg 1\r\nb.jpg -1",
+        "red_cat_val": "c.jpg -1",
+        "dog_train": "d.jpg  1",
+        "dog_val": "b.jpg 1",
+    }
+    files = {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()}
+    root = write(files | {f"Annotations/{name}.xml": voc("cat") for name in ("a 1", *"bcd")})
+    assert [each.image_names for each in load_splits(root)] == [("a 1", "d"), ("b", "c")]
+    assert load_dataset(root, "dog_val").image_names == ("b",)
+    assert load_dataset(root / "ImageSets/Main/dog_train.txt").image_names == ("d",)
+
+
+def test_a_name_that_ends_in_a_number_is_not_a_flag(write, voc):
+    files = {f"Annotations/{name}.xml": voc("cat") for name in ("day", "day 1")}
+    assert load_dataset(write(files | {"ImageSets/train.txt": "day 1"})).image_names == ("day 1",)
+
+
+def test_a_list_that_fits_no_file_is_the_cause_that_is_named(write, voc):
+    root = write({"Annotations/a.xml": voc("cat"), "ImageSets/Main/train.txt": "b"})
+    with pytest.raises(TrompeError, match='line 1: "b" has no file'):
+        load_dataset(root)
 
 
 def test_files_that_name_one_photograph_are_both_kept(write, voc):

@@ -1,4 +1,5 @@
 import pytest
+from hypothesis import given, strategies as st
 
 from trompe.datasets import load_dataset, load_splits
 from trompe.errors import TrompeError
@@ -71,6 +72,51 @@ def test_layouts_of_labelling_tools(write, files):
     assert dataset.position_of(dataset.image_path(0)) == 0
 
 
+@pytest.mark.parametrize("path", ["", "data", "data/obj.data", "data/obj.names", "data/obj"])
+def test_darknet_names_are_those_of_its_data_file(write, path):
+    files = {
+        "data/coco.names": "person",
+        "data/obj.names": "nut",
+        "data/obj.data": "# mine\nclasses= 1\ntrain  = data/train.txt\nnames = data/obj.names",
+        "data/train.txt": "data/obj/a.jpg",
+        "data/obj/a.txt": CAT,
+        "data/obj/a.jpg": (8, 4),
+    }
+    assert load_dataset(write(files) / path).scene(0).objects == (Object("nut", (2, 1, 6, 3)),)
+
+
+def test_the_file_that_is_named_wins(write, voc):
+    files = {"a.txt": CAT, "b.txt": DOG, "a.xml": voc("bird"), "mine.names": "nut\nbolt"}
+    root = write(files | {"classes.txt": "cat\ndog"})
+    assert load_dataset(root / "mine.names").labels == ("nut", "bolt")
+    assert load_dataset(root / "classes.txt").labels == ("cat", "dog")
+    write({"data.yaml": NAMES + "val: first.txt", "first.txt": "a.jpg", "val.txt": "b.jpg"})
+    assert load_dataset(root / "val.txt").labels == ("dog",)
+
+
+@pytest.mark.parametrize("folder", ["", "data/", "data/img/"])
+@pytest.mark.parametrize(
+    "stray",
+    ["label more bolts", "", "10, 13,  16, 30,  33, 23,  30, 61", "à faire".encode("cp1252")],
+)
+def test_other_files_are_neither_labels_nor_images(write, folder, stray):
+    files = {"data/obj.names": "cat", "data/img/a.txt": CAT, "data/img/a.jpg": (8, 4)}
+    files |= {"data/img/empty.jpg": (8, 4), "chart.png": (8, 4), f"{folder}todo.txt": stray}
+    assert load_dataset(write(files)).image_names == ("data/img/a.jpg", "data/img/empty.jpg")
+
+
+@given(
+    st.sampled_from(["{}", "{:.18e}", "{:+.3f}", "{:E}"]),
+    st.sampled_from([" ", "\t", ",", ", ", ";"]),
+    st.sampled_from(["", "\ufeff", "\n" * 999, "# a note\r\n" * 999]),
+)
+def test_the_finder_accepts_all_that_the_reader_does(tmp_path_factory, number, gap, start):
+    root = tmp_path_factory.mktemp("found")
+    (root / "classes.txt").write_text("cat")
+    (root / "a.txt").write_bytes((start + gap.join(map(number.format, [0] + [0.5] * 4))).encode())
+    assert load_dataset(root).scene(0).centres.tolist() == [[0.5] * 4]
+
+
 def test_images_without_labels_and_labels_without_images(write):
     files = {"images/train/a.jpg": (8, 4), "labels/train/b.txt": DOG, "labels/train/c.txt": ""}
     dataset = load_dataset(write(files | {"data.yaml": NAMES + "train: images/train"}))
@@ -96,6 +142,11 @@ def test_each_folder_keeps_its_own_class_order(write):
     ("files", "message"),
     [
         ({"a.txt": CAT}, "no classes.txt or data.yaml"),
+        ({"a.txt": CAT, "a.names": "cat", "b.names": "dog"}, "could name the classes; give one"),
+        ({"a.txt": CAT, "obj.data": "names = lost.names"}, "names: lost.names, which is not"),
+        ({"a.txt": CAT.encode("utf-16"), "classes.txt": "cat"}, "a.txt is not UTF-8"),
+        ({"a.txt": "cat .5 .5 .5 .5", "classes.txt": "cat"}, "not a class number"),
+        ({"a.txt": "0 .5 .5 .5 .5 .4 .4 2 .6 .6 2", "classes.txt": "cat"}, "kpt_shape"),
         ({"a.txt": CAT + DOG, "classes.txt": "cat"}, "line 2: class 1 is not among the 1"),
         ({"a.txt": "0 50 50 20 20", "classes.txt": "cat"}, "shares of the image"),
         ({"a.txt": CAT + "0 0.5 0.5", "classes.txt": "cat"}, "neither a box"),

@@ -1,5 +1,7 @@
 import json
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -9,8 +11,10 @@ import toy
 import trompe
 from trompe.studies.accuracy import CLEAN, accuracies
 from trompe.studies.folder import Folder
+from trompe.studies.coco import coco_dataset
 from trompe.studies.results import Results
 from trompe.values.images import load_image
+from trompe.values.labels import Labels
 
 
 def reference_map(truth, detector, files):
@@ -49,6 +53,67 @@ def test_map_agrees_with_pycocotools_on_the_exported_dataset(studied):
         }
         expected = reference_map(truth, trompe.load_detector(victim), files)
         assert accuracy == pytest.approx((*expected, 8), abs=1e-6)
+
+
+def ap50(truth, reports):
+    """Of one clean image. `reports` are (box, score)."""
+    scenes = {"clean": [0, 0, [("cat", box, score) for box, score in reports]]}
+    case, clean = {"annotations": truth, "group": "g"}, [{"victim": "v", "scene_key": "clean"}]
+    results = SimpleNamespace(
+        manifest={"labels": ["cat"]}, whole=lambda: [(case, [], clean, {"scenes": scenes})]
+    )
+    return accuracies(results)["g", "v", *CLEAN].map50
+
+
+def cat(box, **flags):
+    return {"label": "cat", "box": box, "ignore": False} | flags
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [({"crowd": False}, 0.25), ({"crowd": True}, 1), ({}, 1)]
+)
+def test_only_a_crowd_forgives_false_reports_inside_it(flags, expected):
+    truth = [cat([200, 0, 250, 50]), cat([0, 0, 100, 100], ignore=True, **flags)]
+    inside = [([at, at, at + 20, at + 20], 0.9) for at in (0, 30, 60)]
+    reports = [([0, 0, 100, 95], 0.95), *inside, ([200, 0, 250, 50], 0.6)]
+    assert ap50(truth, reports) == pytest.approx(expected)
+    exported = coco_dataset([({}, truth)], Labels(["cat"]))["annotations"][1]
+    assert (exported["iscrowd"], exported["ignore"]) == ((1, 0) if expected == 1 else (0, 1))
+
+
+def plain_voc_ap(truth, reports):
+    """VOC's matching, read at COCO's 101 levels of recall."""
+
+    def overlap(a, b):
+        both = np.prod((np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0))
+        return both / (
+            np.prod(np.subtract(a[2:], a[:2])) + np.prod(np.subtract(b[2:], b[:2])) - both
+        )
+
+    free, hits = list(truth), []
+    for box, _ in sorted(reports, key=lambda report: -report[1]):
+        match = next((item for item in free if overlap(box, item["box"]) > 0.5), None)
+        if match:
+            free.remove(match)
+        if not (match and match["ignore"]):
+            hits.append(bool(match))
+    recall = np.cumsum(hits) / sum(not item["ignore"] for item in truth)
+    precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
+    return np.mean([precision[recall >= at].max(initial=0) for at in np.linspace(0, 1, 101)])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_difficult_objects_follow_voc(seed):
+    rng = np.random.default_rng(seed)
+    truth = [
+        cat([200 * at, 0, 200 * at + 100, 100], ignore=bool(at and rng.random() < 0.5), crowd=False)
+        for at in range(6)
+    ]
+    reports = [
+        ((truth[rng.integers(6)]["box"] + rng.uniform(0, 30, 4) * [1, 1, -1, -1]).tolist(), score)
+        for score in rng.uniform(0.1, 1, 15)
+    ]
+    assert ap50(truth, reports) == pytest.approx(plain_voc_ap(truth, reports))
 
 
 def test_the_export_holds_each_attacked_image_with_its_true_objects(studied):

@@ -2,24 +2,24 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trompe.datasets.entries import Entry, Mark, Source, Split, as_id
-from trompe.datasets.photographs import Folders, Listings, existing
-from trompe.datasets.splits import UNSPLIT, split_in
-from trompe.datasets.tree import Tree, common_folder, head
+from trompe.datasets.layout import UNSPLIT, Tree, common_folder, skim, split_in
+from trompe.datasets.photographs import folders_for, owner
 from trompe.errors import TrompeError, one_line
 from trompe.storage.files import read_json
 from trompe.storage.limits import MAX_ANNOTATION_BYTES
 from trompe.storage.validation import as_flag, tidy_key
 from trompe.values.boxes import Box
-from trompe.values.images import image_size
 from trompe.values.labels import tidy_label
 
 Row = dict[str, Any]
-_COCO_KEY = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{', re.IGNORECASE)
+Id = int | str
+_COCO_KEY = re.compile(r'"\s*(images|annotations)\s*"\s*:\s*\[\s*\{', re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_", "labels_")
 
 
@@ -41,13 +41,17 @@ def _without_mask(row: Row) -> Row:
     return row
 
 
-def id_key(value: Any) -> int | str:
+def id_key(value: Any) -> Id:
     """7, 7.0 and "7" are one id."""
     if isinstance(value, int):
         return value
     text = str(value).strip()
     number = as_id(text.removesuffix(".0"))
     return text if number is None else number
+
+
+def in_order(ids: Iterable[Id]) -> list[Id]:
+    return sorted(ids, key=lambda key: (isinstance(key, str), key))
 
 
 def corners(bbox: Any) -> Box:
@@ -66,42 +70,38 @@ def fault(where: str, error: Exception) -> TrompeError:
     return TrompeError(f"{where}: {one_line(error)}")
 
 
-def read_coco(path: Path, folders: Folders) -> Split:
+def _read(path: Path, given: Path) -> Split:
     document = read_without_masks(path)
-    categories, images = read_tables(document, path, folders)
-    rows = document.get("annotations") or []
-    for number, row in enumerate(rows, start=1):
+    categories, images = read_tables(document, path)
+    for number, row in enumerate(document.get("annotations") or [], start=1):
         try:
             image, category = id_key(row["image_id"]), id_key(row["category_id"])
             if image not in images:
                 raise TrompeError(f'its image, {image}, is not in "images"')
             if category not in categories:
                 raise TrompeError(f'its category, {category}, is not in "categories"')
-            mark = Mark(categories[category], corners(row["bbox"]), as_flag(row.get("iscrowd")))
+            flags = as_flag(row.get("iscrowd")), as_flag(row.get("ignore"))
+            images[image].marks.append(Mark(categories[category], corners(row["bbox"]), *flags))
         except (KeyError, TypeError, TrompeError) as error:
             raise fault(f"{path}: annotation number {number}", error) from None
-        images[image].marks.append(mark)
-    by_id = sorted(categories, key=lambda key: (isinstance(key, str), key))
-    return Split(list(images.values()), [categories[key] for key in by_id])
+    names = [entry.name for entry in images.values()]
+    folders = folders_for(path.parent, given, _split_name(path), names)
+    entries = [entry._replace(folders=folders) for entry in images.values()]
+    return Split(entries, [categories[key] for key in in_order(categories)])
 
 
-def read_tables(
-    document: Any, path: Path, folders: Folders
-) -> tuple[dict[int | str, str], dict[int | str, Entry]]:
+def read_tables(document: Any, path: Path) -> tuple[dict[Id, str], dict[Id, Entry]]:
     """The categories' names and the images, each by id."""
     if isinstance(document, list):
         raise TrompeError(
             f"{path} is a list, as detection results and Label Studio's own JSON are; "
             'COCO annotations have "images", "annotations" and "categories"'
         )
-    for key in ("images", "categories"):
-        if not isinstance(document, dict) or not isinstance(document.get(key), list):
+    for key, absent in (("images", None), ("categories", None), ("annotations", [])):
+        if not isinstance(document, dict) or not isinstance(document.get(key) or absent, list):
             raise TrompeError(f'{path} is not COCO annotations: it has no list of "{key}"')
-    if not isinstance(document.get("annotations") or [], list):
-        raise TrompeError(f'{path} is not COCO annotations: it has no list of "annotations"')
-    categories: dict[int | str, str] = {}
-    images: dict[int | str, Entry] = {}
-    listings = Listings()
+    categories: dict[Id, str] = {}
+    images: dict[Id, Entry] = {}
     try:
         for number, row in enumerate(document["categories"], start=1):
             where = f"category number {number}"
@@ -112,28 +112,19 @@ def read_tables(
                 raise TrompeError(f"an earlier category also has the id {row['id']}")
         for number, row in enumerate(document["images"], start=1):
             where = f"image number {number}"
-            entry = _entry(row, folders, listings)
-            if images.setdefault(id_key(row["id"]), entry) != entry:
+            image = id_key(row["id"])
+            name = str(row.get("file_name") or row.get("coco_url") or image)
+            size = round(float(row.get("width") or 0)), round(float(row.get("height") or 0))
+            entry = Entry(name.strip().replace("\\", "/"), size, [], (), as_id(str(image)))
+            if images.setdefault(image, entry) != entry:
                 raise TrompeError(f"an earlier image also has the id {row['id']}")
     except (KeyError, TypeError, ValueError, OverflowError, TrompeError) as error:
         raise fault(f"{path}: {where}", error) from None
     return categories, images
 
 
-def _entry(row: Row, folders: Folders, listings: Listings) -> Entry:
-    key = id_key(row["id"])
-    name = str(row.get("file_name") or row.get("coco_url") or key).strip().replace("\\", "/")
-    size = round(float(row.get("width") or 0)), round(float(row.get("height") or 0))
-    if min(size) <= 0:
-        photograph = next(listings.candidates(folders, name), None)
-        if photograph is None:
-            raise TrompeError(f"{name} has no width and height, and no photograph to measure")
-        size = image_size(photograph)
-    return Entry(name, size, [], folders, as_id(str(key)))
-
-
 def coco_file(path: Path) -> Source:
-    return Source(path.parent, {_split_name(path): partial(_read, path)})
+    return Source(path.parent, {_split_name(path): partial(_read, path, path.parent)})
 
 
 def find_coco(tree: Tree) -> Source | None:
@@ -147,35 +138,17 @@ def find_coco(tree: Tree) -> Source | None:
     for path in files:
         if (first := by_split.setdefault(_split_name(path), path)) != path:
             raise TrompeError(f"both {first} and {path} hold annotations; give one of them")
-    root = common_folder(files)
-    root = root.parent if root.name.lower() == "annotations" else root
-    return Source(root, {name: partial(_read, path) for name, path in by_split.items()})
+    root = common_folder(owner(path.parent) for path in files)
+    return Source(root, {name: partial(_read, path, tree.root) for name, path in by_split.items()})
 
 
 def _is_coco(path: Path) -> bool:
     is_json = path.name.lower().removesuffix(".gz").endswith(".json")
-    return is_json and bool(_COCO_KEY.search(head(path, 1 << 20)))
-
-
-def _stem(path: Path) -> str:
-    return path.name.partition(".")[0]
+    return is_json and any(map(_COCO_KEY.search, skim(path)))
 
 
 def _split_name(path: Path) -> str:
     """From `instances_val2017.json`, `valid/_annotations.coco.json` or CVAT's `instances_day`."""
-    subset = _stem(path).removeprefix("instances_") if path.name.startswith("instances_") else None
-    folder = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-    return subset or split_in([folder.name, *re.split(r"[-_. ]", path.name)]) or UNSPLIT
-
-
-def _photograph_folders(path: Path) -> Folders:
-    """The split's own folders come first, as two splits may both have a 1.jpg."""
-    split, here, above = _split_name(path), path.parent, path.parent.parent
-    own = [base / inner for base in (here, above) for inner in (split, f"images/{split}")]
-    own += [folder / "images" for folder in own]
-    shared = [here, here / "images", here / "data", above / "images", above / "JPEGImages"]
-    return existing(*own, *shared, *([above] if here.name.lower() == "annotations" else []))
-
-
-def _read(path: Path) -> Split:
-    return read_coco(path, _photograph_folders(path))
+    if subset := re.match(r"instances_([^.]+)", path.name):
+        return subset[1]
+    return split_in([owner(path.parent).name, *re.split(r"[-_. ]", path.name)]) or UNSPLIT

@@ -2,22 +2,19 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from trompe.datasets.coco import coco_file, find_coco
 from trompe.datasets.dataset import Dataset
-from trompe.datasets.entries import Entry, Source, Split, assemble, joined
+from trompe.datasets.entries import Entry, Source, Split, assemble, joined, without
+from trompe.datasets.layout import UNSPLIT, Tree, role
 from trompe.datasets.photographs import Listings
-from trompe.datasets.splits import UNSPLIT, named_split, training_split, with_role
-from trompe.datasets.tree import Tree
 from trompe.datasets.voc import find_voc, voc_file
-from trompe.datasets.yolo import NAMES_FILES
-from trompe.datasets.yolo_layout import find_yolo_config, find_yolo_labels, yolo_file
-from trompe.errors import TrompeError
+from trompe.datasets.yolo import NAMES_FILE, find_yolo_config, find_yolo_labels, yolo_file
+from trompe.errors import TrompeError, suggestion
 from trompe.storage.files import PathLike
 from trompe.storage.limits import MAX_LABELS
 from trompe.values.labels import Labels, label_key
@@ -31,10 +28,11 @@ _EXPECTED = "give a COCO .json, a folder of VOC .xml files, or a YOLO data.yaml"
 
 def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
     """The split named; with none, the training split where there is one, else everything."""
-    reader = _Reader(Path(path))
+    listed = Path(path, "ImageSets/Main", f"{split}.txt")  # a class's list is not a split
+    reader = _Reader(listed if split and not role(split) and listed.is_file() else Path(path))
     name = None if split == EVERY_SPLIT and reader.splits else reader.chosen(split)
     content = reader.splits[name]() if name else reader.everything()
-    return reader.dataset(content.entries, reader.labels(content), name)
+    return reader.dataset(content, reader.labels(content), name)
 
 
 def load_splits(path: PathLike) -> tuple[Dataset, Dataset]:
@@ -45,15 +43,14 @@ def load_splits(path: PathLike) -> tuple[Dataset, Dataset]:
     training = reader.splits[name]() if name else reader.everything()
     if held_out_name:
         held_out = reader.splits[held_out_name]()
-        taken = {(entry.name, entry.folders) for entry in held_out.entries}
-        rest = [entry for entry in training.entries if (entry.name, entry.folders) not in taken]
+        rest = without(training.entries, held_out.entries)
         if _used(rest):
             labels = reader.labels(training, held_out)
             return (
-                reader.dataset(rest, labels, name),
-                reader.dataset(held_out.entries, labels, held_out_name),
+                reader.dataset(Split(rest), labels, name),
+                reader.dataset(held_out, labels, held_out_name),
             )
-    return _divided(reader.dataset(training.entries, reader.labels(training), name), reader.path)
+    return _divided(reader.dataset(training, reader.labels(training), name), reader.path)
 
 
 def _divided(dataset: Dataset, path: Path) -> tuple[Dataset, Dataset]:
@@ -72,6 +69,10 @@ def _used(entries: Iterable[Entry]) -> set[str]:
     return {mark.label for entry in entries for mark in entry.marks}
 
 
+def _with_role(names: Iterable[str], *roles: str | None) -> list[str]:
+    return [name for wanted in roles for name in sorted(names) if role(name) == wanted]
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -81,8 +82,21 @@ class _Reader:
 
     def chosen(self, split: str | None) -> str | None:
         names = [*self.splits, *self.absent]
-        name = named_split(names, split, self.path) if split else training_split(names, self.path)
-        if name in self.absent or not self.splits:
+        matching = [name for name in names if name.casefold() == (split or "").strip().casefold()]
+        if not split:
+            matching = _with_role(names, "trainval") or _with_role(names, "train")
+        elif not matching and role(split) and not any(map(str.isdigit, split)):
+            matching = _with_role(names, role(split))
+        if len(matching) > 1:
+            both = " and ".join(matching[:2])
+            raise TrompeError(f"{self.path} has both {both}; give one's file, or its --split")
+        if split and not matching:
+            if names == [UNSPLIT]:
+                raise TrompeError(f'{self.path} has no splits, so no "{split}"; leave out --split')
+            listed = suggestion("", sorted(names))  # the nearest spelling to `val` is `trainval`
+            raise TrompeError(f'no split "{split}" in {self.path}{listed}')
+        name = matching[0] if matching else None
+        if name in self.absent or (self.absent and not self.splits):
             raise TrompeError(self.absent[name or names[0]])
         return name
 
@@ -104,21 +118,21 @@ class _Reader:
             raise TrompeError(f"{self.path} has more labels than the limit of {MAX_LABELS:,}")
         return Labels(spellings.values(), str(self.path))
 
-    def dataset(self, entries: list[Entry], labels: Labels, name: str | None) -> Dataset:
+    def dataset(self, content: Split, labels: Labels, name: str | None) -> Dataset:
         name = None if name == UNSPLIT else name
-        if not any(entry.marks for entry in entries):
+        if not any(entry.marks for entry in content.entries):
             where = f'the split "{name}" of {self.path}' if name else self.path
-            raise TrompeError(f"{where} has no annotated objects")
-        return replace(assemble(entries, labels, self.path), split=name)
+            raise TrompeError("; ".join([f"{where} has no annotated objects", *content.missing]))
+        return assemble(content.entries, labels, self.path, name)
 
     def best_held_out(self) -> str | None:
         """Test before validation, but one with photographs before one without."""
         annotated = []
-        for name in with_role(self.splits, "test", "val"):
+        for name in _with_role(self.splits, "test", "val"):
             entries = self.splits[name]().entries
             if _used(entries):
                 listings = Listings()
-                if any(any(listings.candidates(entry.folders, entry.name)) for entry in entries):
+                if any(listings.find(entry.folders, entry.name) for entry in entries):
                     return name
                 annotated.append(name)
         return annotated[0] if annotated else None
@@ -133,10 +147,8 @@ def find_source(given: Path) -> Source:
     extension = Path(path.name.lower().removesuffix(".gz")).suffix
     if extension == ".xml":
         return voc_file(path)
-    if extension in (".yaml", ".yml"):
+    if extension in (".yaml", ".yml", ".data") or NAMES_FILE.fullmatch(path.name):
         return yolo_file(path)
-    if path.name.lower() in NAMES_FILES or extension in (".names", ".data"):
-        return _in_folder(path.parent)
     if extension == ".txt":
         return _listed(path)
     if extension in (".zip", ".tar", ".tgz", ".7z", ".rar"):
@@ -148,10 +160,9 @@ def _listed(path: Path) -> Source:
     """A split's list, such as VOC's ImageSets/Main/val.txt or YOLO's train.txt."""
     image_sets = [folder for folder in path.parents[:2] if folder.name == "ImageSets"]
     source = _in_folder(image_sets[0].parent if image_sets else path.parent)
-    for name, read in source.splits.items():
-        if name.casefold() == path.stem.casefold():
-            return Source(source.root, {name: read})
-    raise TrompeError(f"{path} is not the list of a split; {_EXPECTED}")
+    if not source.read_list:
+        raise TrompeError(f"{path} is not the list of a split; {_EXPECTED}")
+    return Source(source.root, {path.stem: partial(source.read_list, path)})
 
 
 def _in_folder(folder: Path) -> Source:

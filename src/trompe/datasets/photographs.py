@@ -1,17 +1,23 @@
 """Pairing a dataset's image names with the photographs on this machine."""
 
 import os
+import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
-from trompe.datasets.splits import split_in
+from trompe.datasets.layout import role, role_in
+from trompe.errors import TrompeError
+from trompe.storage.files import PathLike
 from trompe.values.images import SUFFIXES, is_image_name
 
-_SEVERAL = -1
 Folders = tuple[Path, ...]
+IMAGE_FOLDERS = ("JPEGImages", "images", "Images", "image", "imgs", "img")
+_ANNOTATION_FOLDER = re.compile(r"(ann(o[a-z]*)?|label|xml)s?([-_ ].*)?", re.IGNORECASE)
+_MASKS = re.compile(r"seg|mask|panoptic|stuff", re.IGNORECASE)
 
 
 def bare(file_name: str) -> str:
@@ -20,52 +26,40 @@ def bare(file_name: str) -> str:
     return stem if dot + extension.lower() in SUFFIXES else file_name
 
 
-def exact_key(file_name: str) -> str:
-    """Forgives only the extension's case, and how macOS stores accents."""
-    stem = bare(file_name)
-    return unicodedata.normalize("NFC", stem + file_name[len(stem) :].lower())
-
-
-def loose_key(file_name: str) -> str:
+def name_key(file_name: str) -> str:
+    """Forgives the extension, the case, and how macOS stores accents."""
     return unicodedata.normalize("NFC", bare(file_name)).casefold()
 
 
+def _likeness(first: str, second: str) -> tuple[bool, bool]:
+    return first.lower() == second.lower(), bare(first) == bare(second)
+
+
+def _steps(name: PathLike) -> list[str]:
+    """The file, then its folders from the innermost outwards."""
+    *folders, file_name = os.fspath(name).replace("\\", "/").split("/")
+    return [file_name, *(step for step in folders[::-1] if step.strip("."))]
+
+
 class NameIndex:
-    """Finds the one name whose ending agrees for longest with a path."""
-
-    def __init__(self, names: Sequence[str], key: Callable[[str], str]) -> None:
-        self._key = key
-        self._whole: dict[tuple[str, ...], int] = {}
-        self._endings: dict[tuple[str, ...], int] = {}
-        self._folders: set[tuple[int, str]] = set()
-        self._names = [self._steps(name) for name in names]
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = [_steps(name) for name in names]
+        self._folders = {step for steps in self._names for step in enumerate(steps[1:])}
+        self._alike = defaultdict(list)
         for position, steps in enumerate(self._names):
-            self._whole[steps] = _SEVERAL if steps in self._whole else position
-            self._folders.update(enumerate(steps[1:], start=1))
-            for length in range(1, len(steps) + 1):
-                ending = steps[:length]
-                self._endings[ending] = _SEVERAL if ending in self._endings else position
+            self._alike[name_key(steps[0])].append(position)
 
-    def _steps(self, name: str | os.PathLike[str]) -> tuple[str, ...]:
-        """The file, then its folders from the innermost outwards."""
-        *folders, file_name = os.fspath(name).replace("\\", "/").split("/")
-        return self._key(file_name), *(step for step in folders[::-1] if step.strip("."))
-
-    def find(self, path: str | os.PathLike[str]) -> int | None:
-        steps = self._steps(path)
-        length = 0
-        while length < len(steps) and steps[: length + 1] in self._endings:
-            length += 1
-        position = self._whole.get(steps[:length], self._endings.get(steps[:length], _SEVERAL))
-        if position == _SEVERAL:
-            return None
-        # cam2/1.jpg is not cam1/1.jpg where cam2 is also one of the dataset's folders.
-        diverges = length < min(len(steps), len(self._names[position]))
-        return None if diverges and (length, steps[length]) in self._folders else position
-
-
-def existing(*folders: Path) -> Folders:
-    return tuple(dict.fromkeys(folder for folder in folders if folder.is_dir()))
+    def matches(self, path: PathLike) -> list[int]:
+        """The names whose endings agree best with a path."""
+        (file_name, *folders), ranks = _steps(path), {}
+        for position in self._alike.get(name_key(file_name), ()):
+            own_name, *own = self._names[position]
+            shared = len(list(takewhile(bool, map(eq, own, folders))))
+            # cam2/1.jpg is not cam1/1.jpg where cam2 is also one of the dataset's folders.
+            if shared in (len(own), len(folders)) or (shared, folders[shared]) not in self._folders:
+                ranks[position] = _likeness(own_name, file_name), shared, shared == len(own)
+        best = max(ranks.values(), default=None)
+        return [position for position, rank in ranks.items() if rank == best]
 
 
 class Listings:
@@ -74,81 +68,60 @@ class Listings:
     def __init__(self) -> None:
         self._known: dict[tuple[Path, str], dict[str, list[str]]] = {}
 
-    def find(self, folder: Path, name: str) -> Path | None:
-        """The image `folder/name`, or else the only one there that differs in case or extension."""
-        inner, _, file_name = name.rpartition("/")
-        if (folder, inner) not in self._known:
-            self._known[folder, inner] = _images_by_key(folder / inner)
-        alike = self._known[folder, inner].get(loose_key(file_name), [])
-        if len(alike) > 1:
-            alike = [other for other in alike if other == file_name] or [
-                other for other in alike if exact_key(other) == exact_key(file_name)
-            ]
-        return folder.joinpath(inner, alike[0]) if len(alike) == 1 else None
-
     def candidates(self, folders: Folders, name: str) -> Iterator[Path]:
         """Tries the name as written, then without the folders of the machine that wrote it."""
-        steps = name.split("/")
-        for start in range(len(steps)):
+        *steps, file_name = name.split("/")
+        for inner in ("/".join(steps[start:]) for start in range(len(steps) + 1)):
             for folder in folders:
-                if found := self.find(folder, "/".join(steps[start:])):
-                    yield found
+                if alike := self._listed(folder, inner).get(name_key(file_name)):
+                    best = max(alike, key=lambda other: _likeness(other, file_name))
+                    if len(alike) == 1 or best.lower() == file_name.lower():
+                        yield folder.joinpath(inner, best)
+
+    def find(self, folders: Folders, name: str) -> Path | None:
+        return next(self.candidates(folders, name), None)
+
+    def _listed(self, folder: Path, inner: str) -> dict[str, list[str]]:
+        if (folder, inner) not in self._known:
+            self._known[folder, inner] = defaultdict(list)
+            for name in filter(is_image_name, next(os.walk(folder / inner), ("", [], []))[2]):
+                self._known[folder, inner][name_key(name)].append(name)
+        return self._known[folder, inner]
 
 
-def _images_by_key(folder: Path) -> dict[str, list[str]]:
-    try:
-        names = os.listdir(folder)  # noqa: PTH208  (a Path for each name is ten times as slow)
-    except (OSError, ValueError):
-        return {}
-    by_key = defaultdict(list)
-    for name in filter(is_image_name, names):
-        by_key[loose_key(name)].append(name)
-    return by_key
+def owner(folder: Path) -> Path:
+    """`Annotations` and its like are a part of the dataset above them."""
+    return folder.parent if _ANNOTATION_FOLDER.fullmatch(folder.name) else folder
 
 
-class Photographs:
-    def __init__(self, names: Sequence[str], folders: Sequence[Folders]) -> None:
-        self.names, self.folders = names, folders
-        self._listings = Listings()
+def folders_for(home: Path, given: Path, split: str, names: Sequence[str]) -> Folders:
+    """For annotations in `home`: the usual places, or else any folder near by that has them."""
+    listings, sample = Listings(), names[:: len(names) // 200 + 1]
+    above = home.parents[: 2 if role(home.name) else 1]  # as for boxes/train and photos/train
+    tops = dict.fromkeys([owner(home), *(at for at in above if at.is_relative_to(given))])
 
-    @cached_property
-    def _exact(self) -> NameIndex:
-        return NameIndex(self.names, exact_key)
+    def within(*folders: Path) -> Folders:
+        """The split's own folders come first, as two splits may both have a 1.jpg."""
+        own = [folder / inner for inner in (split, f"{split}/images") for folder in folders]
+        return tuple(filter(Path.is_dir, dict.fromkeys([*own, *folders])))
 
-    @cached_property
-    def _loose(self) -> NameIndex:
-        return NameIndex(self.names, loose_key)
-
-    @cached_property
-    def _repeated(self) -> dict[Path, int]:
-        """Joined splits may repeat a name; only the photograph's own place tells those apart."""
-        counts = Counter(self.names)
-        paths = {at: self.path_of(at) for at, name in enumerate(self.names) if counts[name] > 1}
-        owners = Counter(paths.values())
-        return {path.resolve(): at for at, path in paths.items() if path and owners[path] == 1}
-
-    def _named(self, path: Path) -> int | None:
-        position = self._exact.find(path)
-        return self._loose.find(path) if position is None else position
-
-    def path_of(self, position: int) -> Path | None:
-        name = self.names[position]
-        for path in self._listings.candidates(self.folders[position], name):
-            if path.as_posix().endswith("/" + name.lstrip("/")) or self._named(path) == position:
-                return path
-        return None
-
-    def position_of(self, path: Path) -> int | None:
-        position = self._named(path.absolute())
-        if position is None:
-            return self._repeated.get(path.resolve())
-        own = self.path_of(position)
-        return None if own and _are_namesakes(own, path) else position
+    beside = [base / name for base in (home, home.parent) for name in IMAGE_FOLDERS]
+    usual = within(home, *beside, home / "data", *tops, home.parent / split)
+    if any(listings.find(usual, name) for name in sample):
+        return usual
+    near = sorted(at for top in tops for at in top.glob("[!.]*/") if not _MASKS.search(at.name))
+    ours = role(split) or "trainval test"  # `train` is a part of `trainval`
+    others = [within(folder) for folder in near if (role_in([folder.name]) or "") in ours]
+    holders = {name: [each for each in others if listings.find(each, name)] for name in sample}
+    if name := next((name for name in sample if len(holders[name]) > 1), None):
+        both = " and ".join(str(each[-1]) for each in holders[name][:2])
+        raise TrompeError(f'both {both} have {name}; rename the annotated folder "images"')
+    return (*(at for each in others if [each] in holders.values() for at in each), *usual)
 
 
-def _are_namesakes(own: Path, other: Path) -> bool:
+def are_namesakes(own: Path | None, other: Path) -> bool:
     """Many datasets number each split from 1: valid/1.jpg is then not train/1.jpg."""
-    if not other.is_file() or own.stat().st_size == other.stat().st_size:
+    if not own or not other.is_file() or own.stat().st_size == other.stat().st_size:
         return False
-    ours, theirs = (split_in(path.absolute().parts[-3:-1]) for path in (own, other))
+    ours, theirs = (role_in(path.absolute().parts[-3:-1]) for path in (own, other))
     return own.parent.samefile(other.parent) or bool(ours and theirs and ours != theirs)

@@ -1,12 +1,22 @@
 """Saved detections: one scene, or a COCO results file with a scene for each image."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 
-from trompe.datasets.coco import Row, corners, fault, id_key, read_tables, read_without_masks
+from trompe.datasets.coco import (
+    Id,
+    Row,
+    corners,
+    fault,
+    id_key,
+    in_order,
+    read_tables,
+    read_without_masks,
+)
 from trompe.datasets.entries import Entry
-from trompe.datasets.photographs import NameIndex, loose_key
+from trompe.datasets.photographs import NameIndex
 from trompe.errors import TrompeError
 from trompe.storage.files import PathLike
 from trompe.storage.limits import MAX_ANNOTATED_OBJECTS
@@ -17,10 +27,10 @@ from trompe.values.scene import Object, Scene
 
 RESULTS_THRESHOLD = 0.5
 
-Id = int | str
 _UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _COCO_IDS = (number for number in range(1, 91) if number not in _UNUSED_COCO_IDS)
 _COCO_CATEGORIES: dict[Id, str] = dict(zip(_COCO_IDS, COCO_LABELS, strict=True))
+_LEADING_ZEROS = re.compile(r"(?<![^/])0+(?=\d[^/]*$)")
 _NAME_KEYS = ("category_name", "class_name", "label", "category", "name")
 
 
@@ -36,7 +46,7 @@ def load_scenes(
     tables = None
     if isinstance(document, dict) and isinstance(document.get("annotations"), list):
         if annotations is None and "categories" in document:
-            tables = read_tables(document, path, ())
+            tables = read_tables(document, path)
         # Some tools save detections in the shape of annotations, which have no scores.
         document = [{"score": 1} | r if isinstance(r, dict) else r for r in document["annotations"]]
     if not isinstance(document, list):
@@ -45,7 +55,7 @@ def load_scenes(
     if not document or not all(isinstance(row, dict) for row in document):
         raise TrompeError(f'{path} has no detections like {{"image_id": 1, "bbox": ...}}')
     if annotations is not None:
-        tables = read_tables(read_without_masks(Path(annotations)), Path(annotations), ())
+        tables = read_tables(read_without_masks(Path(annotations)), Path(annotations))
     if tables is None and needs_size:
         raise TrompeError(
             f"{path} does not give its images' sizes, which placement needs; "
@@ -53,8 +63,30 @@ def load_scenes(
         )
     categories, images = tables or (_assumed_categories(document, path), None)
     cut = RESULTS_THRESHOLD if threshold is None else threshold
-    results = _Results(path, categories, images, str(annotations or path))
-    return results.scenes(document, cut)
+    owner = str(annotations or path)
+    found: dict[Id, list[Object]] = defaultdict(list)
+    file_names: dict[Id, str] = {}
+    for number, row in enumerate(document, start=1):
+        try:
+            image, detection = id_key(row["image_id"]), _object(row, categories, owner)
+        except (KeyError, TypeError, ValueError, TrompeError) as error:
+            raise fault(f"{path}: detection number {number}", error) from None
+        found[image] += [] if as_flag(row.get("iscrowd")) else [detection]
+        if (name := row.get("file_name")) and file_names.setdefault(image, str(name)) != str(name):
+            raise TrompeError(f"{path}: {file_names[image]} and {name} have one image_id, {image}")
+    meant = _meant(in_order(found), file_names, images, path, owner) if images else {}
+    scenes = []
+    for image in in_order(found):
+        # Without annotations, the boxes' reach is all that is known of the image's size.
+        reach = (max([1, *(math.ceil(o.box[at]) for o in found[image])]) for at in (2, 3))
+        name, (width, height) = meant[image][:2] if meant else (file_names.get(image, image), reach)
+        kept = sorted((o for o in found[image] if o.score > cut), key=lambda o: -o.score)
+        if min(width, height) <= 0:
+            raise TrompeError(f"{owner}: {name} has no width and height")
+        if len(kept) > MAX_ANNOTATED_OBJECTS:
+            raise TrompeError(f"{path}: {name} has more than {MAX_ANNOTATED_OBJECTS:,} objects")
+        scenes.append((str(name), Scene(width, height, tuple(kept))))
+    return scenes
 
 
 def _written_name(row: Row) -> str | None:
@@ -73,55 +105,33 @@ def _assumed_categories(rows: list[Row], path: Path) -> dict[Id, str]:
     return _COCO_CATEGORIES
 
 
-class _Results:
-    def __init__(
-        self, path: Path, categories: dict[Id, str], images: dict[Id, Entry] | None, owner: str
-    ) -> None:
-        self.path, self.categories, self.images, self.owner = path, categories, images, owner
-        self.entries = list((images or {}).values())
-        self.by_name = NameIndex([entry.name for entry in self.entries], loose_key)
+def _object(row: Row, categories: dict[Id, str], owner: str) -> Object:
+    label = _written_name(row) or categories.get(id_key(row["category_id"]))
+    if label is None:
+        raise TrompeError(f"its category, {row['category_id']}, is not in {owner}")
+    if not 0 <= (score := float(row["score"])) <= 1:
+        raise TrompeError(f"a score is from 0 to 1, not {score:g}")
+    x1, y1, x2, y2 = corners(row["bbox"])
+    return Object(label, as_box((x1, y1, max(x1, x2), max(y1, y2))), score)
 
-    def scenes(self, rows: list[Row], threshold: float) -> list[tuple[str, Scene]]:
-        found: dict[Id, list[Object]] = defaultdict(list)
-        first_rows: dict[Id, Row] = {}
-        for number, row in enumerate(rows, start=1):
-            try:
-                image, detection = id_key(row["image_id"]), self._object(row)
-            except (KeyError, TypeError, ValueError, TrompeError) as error:
-                raise fault(f"{self.path}: detection number {number}", error) from None
-            first_rows.setdefault(image, row)
-            if not as_flag(row.get("iscrowd")):
-                found[image].append(detection)
-        scenes = []
-        for image in sorted(first_rows, key=lambda key: (isinstance(key, str), key)):
-            name, size = self._image(image, first_rows[image], found[image])
-            kept = [detection for detection in found[image] if detection.score > threshold]
-            if len(kept) > MAX_ANNOTATED_OBJECTS:
-                raise TrompeError(
-                    f"{self.path}: {name} has more objects than the limit of "
-                    f"{MAX_ANNOTATED_OBJECTS:,}"
-                )
-            scenes.append((name, Scene(*size, tuple(sorted(kept, key=lambda o: -o.score)))))
-        return scenes
 
-    def _object(self, row: Row) -> Object:
-        label = _written_name(row) or self.categories.get(id_key(row["category_id"]))
-        if label is None:
-            raise TrompeError(f"its category, {row['category_id']}, is not in {self.owner}")
-        if not 0 <= (score := float(row["score"])) <= 1:
-            raise TrompeError(f"a score is from 0 to 1, not {score:g}")
-        x1, y1, x2, y2 = corners(row["bbox"])
-        return Object(label, as_box((x1, y1, max(x1, x2), max(y1, y2))), score)
-
-    def _image(self, image: Id, row: Row, found: list[Object]) -> tuple[str, tuple[int, int]]:
-        name = str(row.get("file_name") or image)
-        if self.images is None:  # the boxes' reach is all that is known of the image's size
-            width, height = (max([1, *(math.ceil(o.box[at]) for o in found)]) for at in (2, 3))
-            return name, (width, height)
-        # Ultralytics writes the file's name as the id, and a name such as 7.jpg as the id 7.
-        if "file_name" in row or image not in self.images:
-            if (position := self.by_name.find(name)) is not None:
-                return self.entries[position].name, self.entries[position].size
-            if image not in self.images:
-                raise TrompeError(f"{self.path} has the image {name}, and {self.owner} does not")
-        return self.images[image].name, self.images[image].size
+def _meant(
+    ids: list[Id], file_names: dict[Id, str], images: dict[Id, Entry], path: Path, owner: str
+) -> dict[Id, Entry]:
+    """Ids are the dataset's in a whole file, or else names: Ultralytics writes 007.jpg as 7."""
+    entries = list(images.values())
+    index = NameIndex([_LEADING_ZEROS.sub("", entry.name) for entry in entries])
+    names = {at: file_names.get(at, str(at)) for at in ids}
+    matches = {at: index.matches(_LEADING_ZEROS.sub("", name)) for at, name in names.items()}
+    by_name = {at: entries[found[0]] for at, found in matches.items() if len(found) == 1}
+    by_id = {at: images[at] for at in ids if at in images}
+    if len(by_name) < len(ids) and len(by_id) < len(ids):
+        lost = next(at for at in ids if at not in max(by_id, by_name, key=len))
+        raise TrompeError(f"{path} has the image {names[lost]}, and {owner} does not")
+    if len(by_name) == len(by_id) and not file_names and by_name != by_id:
+        at = next(at for at in ids if by_name[at] != by_id[at])
+        raise TrompeError(
+            f"{path}: image_id {at} is {by_id[at].name} by the ids in {owner}, and "
+            f'{by_name[at].name} by its names; add a "file_name" to the detections'
+        )
+    return by_name if len(by_name) == len(ids) else by_id

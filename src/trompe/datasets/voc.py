@@ -1,70 +1,45 @@
-"""Pascal VOC folders: the official ones, and those of LabelImg, CVAT and Roboflow."""
+"""Pascal VOC folders: the official ones, and those of LabelImg, VoTT, CVAT and Roboflow."""
 
 import math
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from typing import Any
 
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
+from lxml import etree
 
 from trompe.datasets.entries import Entry, Mark, Source, Split, joined
-from trompe.datasets.photographs import Folders, Listings, NameIndex, bare, existing, loose_key
-from trompe.datasets.splits import UNSPLIT, role, split_in
-from trompe.datasets.tree import Tree, common_folder, head
+from trompe.datasets.layout import UNSPLIT, Tree, common_folder, role, skim, split_in
+from trompe.datasets.photographs import Listings, NameIndex, bare, folders_for, name_key, owner
 from trompe.errors import TrompeError, explained
 from trompe.storage.files import read_bytes, read_lines
 from trompe.storage.limits import MAX_LABEL_FILE_BYTES
 from trompe.storage.validation import as_flag
 from trompe.values.boxes import as_box
-from trompe.values.images import image_size
 from trompe.values.labels import tidy_label
 
-_ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>]", re.IGNORECASE)
-_ANNOTATION_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
+Element = Any
+Readers = list[tuple[str, Callable[[], Split]]]
+_ROOT_TAG = re.compile(r"<([\w.-]+:)?annotation[\s/>]", re.IGNORECASE)
+_PRESENCE = re.compile(r"\s+(-1|0|1)$")  # in a class's list, whether the image has that class
 
 
-def read_voc(path: Path, name: str, folders: Folders, listings: Listings) -> Entry:
-    """`name` is the file's place among the annotations, without its extension."""
-    content = read_bytes(path, MAX_LABEL_FILE_BYTES)
-    with explained(f"cannot read {path}"):
-        root = _parsed(bytes(content))
-        name = _image_name(root, name, folders, listings)
-        size = round(_number(root, "size/width", "0")), round(_number(root, "size/height", "0"))
-        if min(size) <= 0:  # LabelImg writes 0 for an image that Qt could not measure
-            photograph = next(listings.candidates(folders, name), None)
-            if photograph is None:
-                raise TrompeError("it has no <size>, and there is no photograph to measure")
-            size = image_size(photograph)
-        # Only the root's children: a person's <part>s have names and boxes too.
-        return Entry(name, size, [_mark(item) for item in root.findall("object")], folders)
-
-
-def _parsed(content: bytes) -> Element:
+def _parsed(path: Path) -> Element:
+    content = bytes(read_bytes(path, MAX_LABEL_FILE_BYTES).lstrip())
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     try:
-        root: Element = fromstring(content.lstrip())
-    except DefusedXmlException:
-        raise TrompeError("it declares XML entities, which are not expanded") from None
+        root = etree.fromstring(content, parser)
+    except etree.XMLSyntaxError as error:
+        cause = " ".join(error.msg.split())
+        hint = "; save it as UTF-8, or declare its encoding" if "encoding" in cause else ""
+        raise TrompeError(f"{path} is not valid XML: {cause}{hint}") from None
     for element in root.iter():
+        if element.tag is etree.Entity:
+            raise TrompeError(f"{path} uses XML entities, which are not expanded")
         element.tag = element.tag.rpartition("}")[2].lower()
-    if root.tag != "annotation":
-        raise TrompeError(f"it is <{root.tag}>, not VOC's <annotation>; export as VOC or COCO")
     return root
-
-
-def _image_name(root: Element, name: str, folders: Folders, listings: Listings) -> str:
-    """Files are often renamed in pairs, which leaves <filename> stale: it counts for less."""
-    written = _text(root, "filename").replace("\\", "/").rpartition("/")[2]
-    if loose_key(written) == loose_key(name.rpartition("/")[2]):
-        return bare(name) + written[len(bare(written)) :]
-    for candidate in (name, written):
-        if photograph := next(listings.candidates(folders, candidate), None):
-            return "".join(candidate.rpartition("/")[:2]) + photograph.name
-    return name
 
 
 def _mark(item: Element) -> Mark:
@@ -97,100 +72,115 @@ def _number(element: Element, place: str, default: str = "") -> float:
 
 
 def voc_file(path: Path) -> Source:
-    return _source([path], path.parent, use_lists=False)
+    if (tag := _parsed(path).tag) != "annotation":
+        raise TrompeError(f"{path} is <{tag}>, not VOC's <annotation>; export as VOC or COCO")
+    return Source(path.parent, dict(_Collection(path.parent, [path], path.parent).by_folder()))
 
 
 def find_voc(tree: Tree) -> Source | None:
-    by_folder = defaultdict(list)
-    for path in tree.files(".xml"):
-        by_folder[path.parent].append(path)
-    files = [
-        path
-        for paths in by_folder.values()
-        if any(_ROOT_TAG.search(head(path, 4096)) for path in paths[:20])
-        for path in paths
-    ]
-    return _source(files, tree.root, use_lists=True) if files else None
-
-
-def _source(files: list[Path], given: Path, use_lists: bool) -> Source:
     """Several collections, such as VOCdevkit's years, are joined split by split."""
-    top = common_folder(files)
-    home = cache(partial(_home, top=top, given=given))
-    by_home = defaultdict(list)
+    files, folders = tree.files(".xml"), set()
     for path in files:
-        by_home[home(path.parent)].append(path)
-    readers = defaultdict(list)
-    collections = [_Collection(folder, paths) for folder, paths in by_home.items()]
-    for collection in collections:
-        splits = collection.listed_splits() if use_lists else {}
-        for name, reader in (splits or collection.folder_splits()).items():
-            readers[name].append(reader)
-    root = Path(os.path.commonpath([collection.root for collection in collections]))
-    return Source(root, {name: partial(_read_all, each) for name, each in readers.items()})
+        if path.parent not in folders and _ROOT_TAG.search(next(skim(path), "")):
+            folders.add(path.parent)
+    if not folders:
+        return None
+    homes = {folder: _home(folder, tree.root) or common_folder(folders) for folder in folders}
+    collections = [
+        _Collection(home, [path for path in files if homes.get(path.parent) == home], tree.root)
+        for home in sorted(set(homes.values()))
+    ]
+    readers = [pair for each in collections for pair in each.by_list() or each.by_folder()]
+
+    def read(split: str) -> Split:
+        return joined(reader() for name, reader in readers if name == split)
+
+    return Source(
+        common_folder(each.root for each in collections),
+        {name: partial(read, name) for name, _ in readers},
+        lambda path: joined(each.read_list(path) for each in collections),
+    )
 
 
-def _read_all(readers: list[Callable[[], Split]]) -> Split:
-    return joined(read() for read in readers)
-
-
-def _home(folder: Path, top: Path, given: Path) -> Path:
-    """The folder that names count from: the nearest `Annotations`, or else `top`."""
-    near = (above for above in (folder, *folder.parents) if above.is_relative_to(given))
-    return next((above for above in near if above.name.lower() in _ANNOTATION_FOLDERS), top)
+def _home(folder: Path, given: Path) -> Path | None:
+    """The folder that names count from: the nearest `Annotations`, or the like in a split."""
+    for above in (folder, *folder.parents):
+        if above.is_relative_to(given) and owner(above) != above:
+            return above
+    return folder if role(folder.parent.name) and folder != given else None
 
 
 class _Collection:
     """The XML files under one folder, each read at most once."""
 
-    def __init__(self, home: Path, files: list[Path]) -> None:
-        self.home, self.files = home, files
-        self.root = home.parent if home.name.lower() in _ANNOTATION_FOLDERS else home
+    def __init__(self, home: Path, files: list[Path], given: Path) -> None:
+        self.home, self.files, self.root = home, files, owner(home)
         self.names = [path.relative_to(home).as_posix()[: -len(".xml")] for path in files]
-        inner = ("JPEGImages", "images", "Images", "img", "imgs")
-        self.folders = existing(home, *(self.root / name for name in inner), self.root)
-        self.listings = Listings()
+        self.split = split_in(home.parts[-1 if self.root == home == given else -2 :]) or UNSPLIT
+        self.folders = folders_for(home, given, self.split, self.names)
+        self.listings, self.index = Listings(), NameIndex(self.names)
         self.entry = cache(self._entry)
 
-    def _entry(self, index: int) -> Entry:
-        return read_voc(self.files[index], self.names[index], self.folders, self.listings)
+    def _entry(self, position: int) -> Entry | None:
+        """None for other XML that lies among the annotations."""
+        if (root := _parsed(self.files[position])).tag != "annotation":
+            return None
+        with explained(f"cannot read {self.files[position]}"):
+            size = round(_number(root, "size/width", "0")), round(_number(root, "size/height", "0"))
+            # Only the root's children: a person's <part>s have names and boxes too.
+            marks = [_mark(item) for item in root.findall("object")]
+        return Entry(self._image_name(root, self.names[position]), size, marks, self.folders)
 
-    def folder_splits(self) -> dict[str, Callable[[], Split]]:
-        indices = defaultdict(list)
-        for index, name in enumerate(self.names):
-            indices[split_in([self.root.name, *name.split("/")[:-1]]) or UNSPLIT].append(index)
-        return {name: partial(self._read, each) for name, each in indices.items()}
+    def _image_name(self, root: Element, name: str) -> str:
+        """Files are often renamed in pairs, which leaves <filename> stale: it counts for less."""
+        written = _text(root, "filename").replace("\\", "/").rpartition("/")[2]
+        if name_key(written) == name_key(name.rpartition("/")[2]):
+            return bare(name) + written[len(bare(written)) :]
+        return self._photograph(name) or self._photograph(written) or name
 
-    def _read(self, indices: list[int]) -> Split:
-        return Split([self.entry(index) for index in indices])
+    def _photograph(self, name: str) -> str | None:
+        found = self.listings.find(self.folders, name)
+        return "".join(name.rpartition("/")[:2]) + found.name if found else None
 
-    def listed_splits(self) -> dict[str, Callable[[], Split]]:
-        for folder in (self.root / "ImageSets/Main", self.root / "ImageSets", self.root):
+    def _read(self, positions: Iterable[int]) -> Split:
+        return Split(list(filter(None, map(self.entry, positions))))
+
+    def by_folder(self) -> Readers:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.names):
+            positions[split_in(name.split("/")[:-1]) or self.split].append(position)
+        return [(name, partial(self._read, each)) for name, each in positions.items()]
+
+    def by_list(self) -> Readers:
+        """VOC keeps a cat_train.txt for each class beside train.txt; VoTT keeps only those."""
+        sets = self.root / "ImageSets", self.home.parent / "ImageSets"
+        for folder in (*(each / "Main" for each in sets), *sets, self.root):
             lists = {path.stem: path for path in sorted(folder.glob("[!.]*.[tT][xX][tT]"))}
-            # VOC keeps a list for each class, such as cat_train.txt, beside train.txt.
-            lists = {
-                name: path
-                for name, path in lists.items()
-                if ("_" not in name or name.rpartition("_")[2] not in lists)
-                and (folder != self.root or role(name))
-            }
-            if lists:
-                return {name: partial(self._read_list, path) for name, path in lists.items()}
-        return {}
+            named: Readers = []
+            for stem, path in lists.items():
+                ending = stem.rpartition("_")[2]
+                name = ending if role(ending) else stem
+                if (stem == ending or ending not in lists) and (folder != self.root or role(stem)):
+                    named.append((name, partial(self.read_list, path)))
+            if named:
+                return named
+        return []
 
-    def _read_list(self, path: Path) -> Split:
-        index = NameIndex(self.names, lambda name: loose_key(name.removesuffix(".xml")))
-        entries, missing = {}, []
-        for number, line in read_lines(path):
-            name = line.strip('"').replace("\\", "/")
-            if (position := index.find(name)) is not None:
-                entries[self.names[position]] = self.entry(position)
-            elif photograph := next(self.listings.candidates(self.folders, name), None):
-                name = "".join(name.rpartition("/")[:2]) + photograph.name
-                entries[name] = Entry(name, image_size(photograph), [], self.folders)
+    def read_list(self, path: Path) -> Split:
+        lines = [(number, line.strip('"').replace("\\", "/")) for number, line in read_lines(path)]
+        # Names may end in a number too, as `day 1` does.
+        if all(_PRESENCE.search(name) and not self.index.matches(name) for _, name in lines):
+            lines = [(number, _PRESENCE.sub("", name)) for number, name in lines]
+        positions, empty, missing = {}, {}, []
+        for number, name in lines:
+            if len(found := self.index.matches(name.removesuffix(".xml"))) == 1:
+                positions[found[0]] = name
+            elif not found and (photograph := self._photograph(name)):
+                empty[photograph] = Entry(photograph, (0, 0), [], self.folders)
             else:
-                missing.append(f'{path}, line {number}: "{line[:80]}" has no file in {self.home}')
+                lack = f'"{name[:80]}" has {len(found) or "no"} files in {self.home}'
+                missing.append(f"{path}, line {number}: {lack}")
         # CVAT lists the frames that have no objects, and saves nothing else for them.
-        if missing and entries and not (self.root / "labelmap.txt").exists():
+        if missing and (positions or empty) and not (self.root / "labelmap.txt").exists():
             raise TrompeError(missing[0])
-        return Split(list(entries.values()))
+        return Split([*self._read(positions).entries, *empty.values()], (), missing[:1])

@@ -85,6 +85,11 @@ def _evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
     ]
     if not found or not dataset["annotations"]:
         return Accuracy(0.0, 0.0, len(images))
+    # COCO's evaluation overwrites `ignore` with `iscrowd`, which forgives any report inside the
+    # box. An area out of every range makes it pass over the object and its one match alone.
+    for annotation in dataset["annotations"]:
+        if annotation["ignore"]:
+            annotation["area"] = -1
     truth = COCO(dataset)
     evaluation = COCOeval_faster(
         truth, truth.loadRes(found), "bbox", print_function=lambda *_: None

@@ -43,6 +43,8 @@ def coco_dataset(images: Iterable[tuple[dict[str, Any], Truth]], labels: Labels)
         dataset["images"].append({"id": number, **about})
         for item in (item for item in truth if item["label"] in labels):
             box = xywh(item["box"])
+            # Older studies did not tell a crowd from a difficult object.
+            is_crowd = bool(item.get("crowd", item["ignore"]))
             dataset["annotations"].append(
                 {
                     "id": len(dataset["annotations"]) + 1,
@@ -50,7 +52,8 @@ def coco_dataset(images: Iterable[tuple[dict[str, Any], Truth]], labels: Labels)
                     "category_id": labels.position(item["label"]) + 1,
                     "bbox": box,
                     "area": box[2] * box[3],
-                    "iscrowd": int(item["ignore"]),
+                    "iscrowd": int(is_crowd),
+                    "ignore": int(item["ignore"] and not is_crowd),
                 }
             )
     return dataset

@@ -23,6 +23,7 @@ ImageLike = PathLike | Image | PIL.Image.Image
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".tif", ".tiff", ".bmp")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that exchange width and height
 _TURNS = {
     2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
     3: PIL.Image.Transpose.ROTATE_180,
@@ -89,19 +90,24 @@ def _displayed(picture: PIL.Image.Image) -> Image:
         top = float(values.max())
         white = 65535 if picture.mode.startswith("I;16") or top > 255 else 255 if top > 1 else 1
         picture = PIL.Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        page = PIL.Image.new("RGBA", picture.size, "white")
-        picture = PIL.Image.alpha_composite(page, picture.convert("RGBA"))
+    if picture.has_transparency_data:  # Pillow warns of a palette's that goes straight to RGB
+        picture = picture.convert("RGBA")
+    # Alpha is dropped, not laid on a background: a deployed model gets its pixels that way.
     return np.array(picture.convert("RGB"))
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as displayed, without decoding the pixels."""
+def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+    """Width and height as displayed, and the EXIF orientation, without decoding the pixels."""
     with _opened(path) as picture:
         # A PNG's own getexif() would decode every pixel, to look for metadata behind them.
-        turned = _orientation(lambda: PIL.Image.Image.getexif(picture)) in (5, 6, 7, 8)
-        turned = turned and picture.format != "TIFF"  # Pillow reports a TIFF's size upright
-        return (picture.height, picture.width) if turned else picture.size
+        orientation = _orientation(lambda: PIL.Image.Image.getexif(picture))
+        # Pillow reports a TIFF's size upright.
+        turned = orientation in SIDEWAYS and picture.format != "TIFF"
+        return (picture.height, picture.width) if turned else picture.size, orientation
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    return size_and_orientation(path)[0]
 
 
 def encode_png(image: Image) -> bytes:
