@@ -77,7 +77,7 @@ def test_darknet_names_are_those_of_its_data_file(write, path):
     files = {
         "data/coco.names": "person",
         "data/obj.names": "nut",
-        "data/obj.data": "# mine\nclasses= 1\ntrain  = data/train.txt\nnames = data/obj.names",
+        "data/obj.data": "# mine\nclasses= 1\ntrain  = data/train.txt\nnames = 'data/obj.names'",
         "data/train.txt": "data/obj/a.jpg",
         "data/obj/a.txt": CAT,
         "data/obj/a.jpg": (8, 4),
@@ -102,6 +102,7 @@ def test_the_file_that_is_named_wins(write, voc):
 def test_other_files_are_neither_labels_nor_images(write, folder, stray):
     files = {"data/obj.names": "cat", "data/img/a.txt": CAT, "data/img/a.jpg": (8, 4)}
     files |= {"data/img/empty.jpg": (8, 4), "chart.png": (8, 4), f"{folder}todo.txt": stray}
+    files[f"{folder}test.txt"] = stray
     assert load_dataset(write(files)).image_names == ("data/img/a.jpg", "data/img/empty.jpg")
 
 
@@ -115,6 +116,12 @@ def test_the_finder_accepts_all_that_the_reader_does(tmp_path_factory, number, g
     (root / "classes.txt").write_text("cat")
     (root / "a.txt").write_bytes((start + gap.join(map(number.format, [0] + [0.5] * 4))).encode())
     assert load_dataset(root).scene(0).centres.tolist() == [[0.5] * 4]
+
+
+def test_a_list_may_leave_out_folders_and_extensions(write):
+    files = {"classes.txt": "cat\ndog", "labels/a.txt": CAT, "labels/b.txt": DOG}
+    training, held_out = load_splits(write(files | {"train.txt": "a", "val.txt": "b"}))
+    assert (training.scene(0).labels, held_out.scene(0).labels) == (["cat"], ["dog"])
 
 
 def test_images_without_labels_and_labels_without_images(write):

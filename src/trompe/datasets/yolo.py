@@ -21,7 +21,7 @@ from trompe.storage.files import portable_path, read_lines, read_text
 from trompe.storage.limits import MAX_LABEL_FILE_BYTES
 from trompe.storage.validation import tidy_key
 from trompe.values.boxes import Box
-from trompe.values.images import SUFFIXES, is_image
+from trompe.values.images import SUFFIXES, is_image, is_image_name
 from trompe.values.labels import tidy_label
 
 NAMES_FILE = re.compile(r"(classes|labels)\.txt|[^.].*\.(names|labels)", re.IGNORECASE)
@@ -213,8 +213,7 @@ def find_yolo_labels(tree: Tree) -> Source | None:
 def _scanned(root: Path, classes_in: ClassesIn) -> Source:
     """Splits come from lists such as train.txt, or else from the names of folders."""
     read = partial(_read, root, classes_in)
-    texts = [path for path in root.glob("*.[tT][xX][tT]") if role(path.stem)]
-    if lists := [path for path in texts if path.stat().st_size and not _has_rows(path)]:
+    if lists := [p for p in root.glob("*.[tT][xX][tT]") if role(p.stem) and _is_list(p)]:
         return Source(root, {path.stem: partial(read, path) for path in sorted(lists)}, read)
     pairs, by_split = _pairs_of(root), defaultdict[str, Pairs](dict)
     labelled = {image.parent for image, labels in pairs.items() if labels}
@@ -224,6 +223,14 @@ def _scanned(root: Path, classes_in: ClassesIn) -> Source:
             words = [re.sub(r"^obj_(.+)_data$", r"\1", step) for step in steps]
             by_split[split_in(words) or UNSPLIT][image] = labels
     return Source(root, {name: partial(read, each) for name, each in by_split.items()}, read)
+
+
+def _is_list(path: Path) -> bool:
+    """It names images, or else label files without their extension. Notes do neither."""
+    names = [portable_path(line.strip('" ')).name for line in next(skim(path), "").splitlines()]
+    if any(map(is_image_name, names)):
+        return True
+    return not {text.stem for text in Tree(path.parent).files(".txt")}.isdisjoint(names)
 
 
 def _nearest(tables: list[Path], folder: Path) -> Classes:
@@ -242,7 +249,7 @@ def _read_config(path: Path) -> tuple[dict[str, Any], Classes]:
         return {}, Classes(_read_names(path), path)
     if path.suffix.lower() == ".data":
         lines = (line.partition("=") for _, line in read_lines(path, MAX_LABEL_FILE_BYTES))
-        document: Any = {key: value.strip() for key, _, value in lines}
+        document: Any = {key: value.strip().strip("\"'") for key, _, value in lines}
     else:
         text = read_text(path, MAX_LABEL_FILE_BYTES)
         with explained(f"{path} is not valid YAML"):
