@@ -10,8 +10,8 @@ from studies.lab import lines, where
 import toy
 import trompe
 from trompe.studies.accuracy import CLEAN, accuracies
-from trompe.studies.folder import Folder
 from trompe.studies.coco import coco_dataset
+from trompe.studies.folder import Folder
 from trompe.studies.results import Results
 from trompe.values.images import load_image
 from trompe.values.labels import Labels

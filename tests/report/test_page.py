@@ -4,6 +4,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from studies.lab import where
 
 QUIET = [
     "--disable-background-networking",
@@ -40,19 +41,26 @@ def opened(browser, lab, folder):
 def test_the_page_tells_the_whole_story(browser, studied, tmp_path):
     with opened(browser, studied, tmp_path) as page:
         own, other = page.inner_text(".finding").split("; ")
-        assert own.endswith(
-            "a surrogate, was fooled most by zqa+pgd at ε = 10, in 8 of 8 cases (100%)"
+        unnoticed = sum(
+            r["unnoticed"]
+            for r in where(studied.rows(), method="zqa+pgd", eps=10, victim=studied.toy)
+        )
+        assert (
+            f"a surrogate, was fooled unnoticed most by zqa+pgd at ε = 10, in {unnoticed} of 8"
+            in own
         )
         assert "surrogate" not in other
         assert {
             "Fooled",
-            "Paired differences",
+            "Unnoticed",
+            "Paired differences: unnoticed",
+            "Area under the ROC curve",
             "What became of each case",
             "Fooled, by target",
             "Accuracy",
             "Flagged at 5% false alarms",
         } <= set(page.locator("h3").all_inner_texts())
-        assert page.locator('img[alt="Fooled, over ε"]').count() == 2
+        assert page.locator('img[alt="Unnoticed, over ε"]').count() == 2
         assert page.locator('img[alt="ROC curves"]').count() == 2
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 375

@@ -131,3 +131,20 @@ def test_a_detector_that_lacks_a_label_is_refused_before_the_folder_is_taken(toy
             toy_world.folder, trompe.wrap(toy.Toy(labels=toy.LABELS[:-1])), tmp_path / "out"
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_corrected_annotations_correct_the_clean_recall(toy_world, tmp_path):
+    dataset = shutil.copytree(toy_world.folder, tmp_path / "set")
+    for path in sorted((dataset / "test").glob("*.png"))[4:]:
+        path.unlink()
+
+    def clean_recall():
+        summary = trompe.audit(dataset, toy_world.detector, tmp_path / "out", minutes=0.02)
+        return summary["clean_recall"]["rate"]
+
+    assert clean_recall() == 1
+    document = json.loads((path := dataset / "test/_annotations.coco.json").read_text())
+    for annotation in document["annotations"]:
+        annotation["bbox"][2] = 4
+    path.write_text(json.dumps(document))
+    assert clean_recall() == 0

@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 
+import numpy as np
 from studies.lab import RANDOM, SINGLE, error_line, lines, where
 
 import toy
@@ -74,3 +75,16 @@ def test_listed_annotations_of_the_wrong_shape_are_refused(lab, cli):
     (lab.folder / "mine.jsonl").write_text(json.dumps(line))
     result = cli("study", lab.write(cases="mine.jsonl"), "--out", lab.out)
     assert "the annotations of test0.png" in error_line(result)
+
+
+def test_annotations_follow_photographs_that_were_enlarged_and_a_misfit_fails_its_case(lab):
+    folder = few_images(lab, 2)
+    for name, scale in (("test0.png", (2, 2, 1)), ("test1.png", (1, 3, 1))):
+        save_image(folder / name, np.kron(load_image(folder / name), np.ones(scale, np.uint8)))
+    rows = lab.run(
+        images="few", cases=2, annotations=lab.annotations, eps=0, requests=[{"hide": "all"}]
+    )
+    (case,) = where(lines(lab.out / "cases.jsonl"), image="../few/test0.png")
+    assert {item["box"][2] - item["box"][0] for item in case["annotations"]} == {2 * toy.CELL}
+    (failed,) = where(rows, status="failed")
+    assert "test1.png" in failed["error"]

@@ -38,6 +38,7 @@ class _Annotation(BaseModel):
     label: str
     box: tuple[float, float, float, float]
     ignore: bool = False
+    crowd: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class CaseSource:
             self.save()
         if not cases:
             raise TrompeError("no image has a number of detections within `objects`; widen it")
-        if self.dataset and all(case.truth is None for case in cases):
+        if self.dataset and all(case.truth is None and case.picture for case in cases):
             raise TrompeError(f"{self.file.annotations} annotates none of the images")
         if len(cases) < total:
             progress.say(f"The images allow only {len(cases)} different cases, not {total}.")
@@ -183,10 +184,11 @@ class CaseSource:
         truth: Truth | None = None,
     ) -> tuple[StudyCase, bool]:
         """With whether this very case comes up for the first time."""
-        truth = truth_of(self.dataset, path) if self.dataset else truth
         picture = case = problem = None
         try:
-            picture, scene = self._look(path)
+            seen, scene = self._look(path)
+            truth = self.dataset.annotations_of(path) if self.dataset else truth
+            picture = seen  # so that annotations that do not fit make a failed case
             annotated = (item["label"] for item in truth or ())
             case = self.setup.case(picture, scene, asked, annotated, seed=self.seed, turn=turn)
         except TrompeError as error:
@@ -226,17 +228,4 @@ def _listed_truth(row: ImageRequest, path: Path) -> Truth | None:
     if (given := row.extra.get("annotations")) is None:
         return None
     checked = validated(list[_Annotation], given, f"{path}: the annotations of {row.image.name}")
-    return [item.model_dump(mode="json") for item in checked]
-
-
-def truth_of(data: Dataset, path: Path) -> Truth | None:
-    if (position := data.position_of(path)) is None:
-        return None
-    return [
-        {
-            "label": data.labels[data.label_ids[row]],
-            "box": data.boxes[row].round(2).tolist(),
-            "ignore": bool(data.crowd[row] or data.difficult[row]),
-        }
-        for row in range(data.starts[position], data.starts[position + 1])
-    ]
+    return [item.model_dump(mode="json", exclude_none=True) for item in checked]

@@ -14,15 +14,16 @@ from trompe.errors import TrompeError
 from trompe.perturbers.descent import check_gradient
 from trompe.plugins.loading import Spec
 from trompe.progress import Deadline, OutOfTime, Progress
-from trompe.storage.digests import digest
+from trompe.storage.digests import digest, file_digest
 from trompe.storage.files import exclusive, read_json, write_json
 from trompe.storage.privacy import without_folders
 from trompe.studies.accuracy import recalled
 from trompe.studies.audit.preparation import calibration_file, context_file, photographs
 from trompe.studies.audit.summary import OWN, TRANSFER, read_summary, summarise
-from trompe.studies.cases import CaseSource, StudyCase, truth_of
+from trompe.studies.cases import CaseSource, StudyCase
 from trompe.studies.config import StudyFile
 from trompe.studies.folder import Folder
+from trompe.studies.results import Truth
 from trompe.studies.study import Study
 from trompe.values.images import load_image, pixel_digest
 
@@ -162,15 +163,35 @@ def _clean_recall(
     progress: Progress,
 ) -> dict[str, Any]:
     """By picture, whether each annotated object is found. Cheap, so it covers more images."""
-    found: dict[str, Any] = dict(earlier.get("clean_images", {}))
-    known = {entry["name"] for entry in found.values()}
-    due = [path for path in paths[:_MOST_CLEAN] if path.name not in known]
-    for path, image in progress.through("clean images", due, load_image):
-        if until.left <= 0 and found:
+    stored = {
+        entry["name"]: (picture, entry)
+        for picture, entry in earlier.get("clean_images", {}).items()
+    }
+    found: dict[str, Any] = {}
+    read = progress.through(
+        "clean images", paths[:_MOST_CLEAN], lambda path: _annotated(dataset, path)
+    )
+    for path, (truth, source) in read:
+        picture, entry = stored.get(path.name, ("", {}))
+        if entry.get("source") == source:
+            found[picture] = entry
+        elif until.left > 0 or not found:
+            try:
+                image = load_image(path)
+            except TrompeError as error:
+                progress.say(f"skipped: {error}")
+                continue
+            objects = recalled(truth, victim.detect(image))
+            found[pixel_digest(image)] = {"name": path.name, "source": source, "objects": objects}
+        elif path.name not in stored:
             break
-        objects = recalled(truth_of(dataset, path) or [], victim.detect(image))
-        found[pixel_digest(image)] = {"name": path.name, "objects": objects}
     return found
+
+
+def _annotated(dataset: Dataset, path: Path) -> tuple[Truth, str]:
+    """With a digest of both the file and its annotations, as either may be corrected."""
+    truth = dataset.annotations_of(path) or []
+    return truth, digest(file_digest(path), truth)
 
 
 def _spend(
