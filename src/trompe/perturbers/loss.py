@@ -23,6 +23,7 @@ from trompe.values.plan import MATCH_IOU, Plan
 VICTIM_WEIGHT = 3.0
 _MARGIN = 1.0  # in log-odds, on either side of the threshold
 _BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of about a half
+_JUDGED_SLACK = 1.0  # an IoU safely over the verdict's
 _DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
 _LINGERING_COST = 20.0
 _SOFTNESS = 0.1
@@ -36,12 +37,12 @@ class Goal:
     """The objects to show. Those to hide are absent, so whatever is reported there is a stray."""
 
     boxes: Tensor  # [P,4]
+    judged_boxes: Tensor  # [P,4]: where the verdict looks for each, as a plan may reshape one
     classes: Tensor  # [P]
     is_victim: Tensor  # [P]
     hidden: Tensor  # [H,4]: victim objects to hide
-    former: tuple[
-        Tensor, Tensor
-    ]  # [V,4] and [V]: victim objects as they must no longer be reported
+    former_boxes: Tensor  # [V,4]: victim objects as they must no longer be reported
+    former_classes: Tensor  # [V]
     others: Tensor  # [K,4]: the objects that a report of such a label may be of instead
     reported: Tensor  # [C]: the classes that the detector reports at all
     threshold: float  # as log-odds
@@ -63,10 +64,12 @@ class Goal:
         score = min(max(surrogate.detector.threshold, 0.01), 0.99)
         return cls(
             tensor(plan.boxes[shown], torch.float32),
+            tensor(plan.judged_boxes[shown], torch.float32),
             tensor(surrogate.classes.positions(str(item.label) for item in objects), torch.long),
             tensor([item.role == "victim" for item in objects], torch.bool),
             tensor(plan.boxes[hidden], torch.float32),
-            (tensor(plan.clean_boxes[named], torch.float32), tensor(former, torch.long)),
+            tensor(plan.clean_boxes[named], torch.float32),
+            tensor(former, torch.long),
             tensor(np.r_[others, np.zeros((1, 4))], torch.float32),
             surrogate.reported,
             math.log(score / (1 - score)),
@@ -82,10 +85,9 @@ class Goal:
         """[boxes, classes]: such a report would show a victim object as it was."""
         boxes = clip_boxes_to_image(boxes.detach(), self.size)
         best_other_fit = box_iou(self.others, boxes).nan_to_num().amax(0)
-        there = stand_for(self.former[0], boxes, best_other_fit).T.float()
-        return (
-            there.new_zeros(len(boxes), len(self.reported)).index_add_(1, self.former[1], there) > 0
-        )
+        there = stand_for(self.former_boxes, boxes, best_other_fit).T.float()
+        counts = there.new_zeros(len(boxes), len(self.reported))
+        return counts.index_add_(1, self.former_classes, there) > 0
 
 
 def _to_show(plan: Plan, surrogate: Surrogate) -> list[int]:
@@ -122,12 +124,15 @@ def plan_distance(
     rival = _best_other(log_odds, goal.classes)
     costs = _shortfall(planned - goal.threshold) + _shortfall(planned - rival)
     costs = costs + _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - _BOX_SLACK).relu()
+    is_moved = (goal.boxes != goal.judged_boxes).any(1, keepdim=True)
+    astray = (_misplacement(goal.judged_boxes, boxes) - _JUDGED_SLACK).relu() * is_moved
+    costs = costs + 2 * _BOX_WEIGHT * astray
     # A helper that has a victim object's old label must not be shown in that object's place.
     costs = costs + _LINGERING_COST * goal.lingering(boxes)[:, goal.classes].T
     weights = torch.where(goal.is_victim, victim_weight, 1)
     objects, leaders = _matching(costs * weights[:, None])
     loss = (_soft_minimum(costs[objects], leaders) * weights[objects]).sum()
-    shown = (planned > goal.threshold) & (planned > rival) & goal.overlaps(goal.boxes, boxes)
+    shown = (planned > goal.threshold) & (planned > rival) & goal.overlaps(goal.judged_boxes, boxes)
     missing = torch.ones_like(goal.is_victim).index_put_((objects,), ~shown[objects, leaders])
 
     strays, stray_boxes, old = _strays(candidates, goal, rows[leaders], goal.classes[objects])

@@ -70,6 +70,11 @@ class Plan:
         return as_array([item.clean_box or item.box for item in self.objects])
 
     @property
+    def judged_boxes(self) -> Floats:
+        """A victim object is judged where it was, whatever shape the plan gives it."""
+        return as_array([(o.role == "victim" and o.clean_box) or o.box for o in self.objects])
+
+    @property
     def labels(self) -> list[str]:
         """The labels that the attacked scene should have."""
         return [item.label for item in self.objects if item.label is not None]
@@ -100,16 +105,11 @@ class Plan:
         return np.flatnonzero(overlapping.any(axis=0)).tolist()
 
     def matches(self, scene: Scene) -> Bools:
-        """[planned, reported]: the reported object is at the planned one, with its label.
-
-        A victim object is where it was in the clean image, whatever shape the plan gives it.
-        """
+        """[planned, reported]: the reported object is at the planned one, with its label."""
         planned = np.array([label_key(item.label or "") for item in self.objects], dtype=object)
         reported = np.array([label_key(label) for label in scene.labels], dtype=object)
-        boxes = self.boxes
-        boxes[self.victims] = self.clean_boxes[self.victims]
         agree: Bools = planned[:, None] == reported[None]
-        return agree & (iou(boxes, scene.boxes) > MATCH_IOU)
+        return agree & (iou(self.judged_boxes, scene.boxes) > MATCH_IOU)
 
     def former_self(self, index: int, clean: Scene | None = None) -> tuple[list[str], Floats]:
         """The labels that an object must lose, and the boxes of the objects that are not it.
