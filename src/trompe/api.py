@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import NonNegativeInt
+
 from trompe.context import Context, Pspm
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
 from trompe.defences.defence import DEFENCES, unnamed
@@ -17,6 +19,7 @@ from trompe.engine.setup import Detectors, Setup
 from trompe.errors import TrompeError
 from trompe.plugins.loading import PluginLike, load_plugin
 from trompe.storage.files import PathLike
+from trompe.storage.validation import validated
 from trompe.values.images import ImageLike, list_images, load_image
 from trompe.values.request import DEFAULT_RETRIES, Request, parse_eps
 from trompe.values.scene import Scene
@@ -53,6 +56,7 @@ def campaign(
     calibration: PathLike | Calibration | None = None,
     second: str | Detector | None = None,
     evade: PluginLike | None = None,
+    queries: int = 0,
     device: str | None = None,
     **options: Any,
 ) -> Campaign:
@@ -66,8 +70,9 @@ def campaign(
     setup = Setup(surrogates, victims, **contexts, seed=seed, device=device)
     names = _defend(setup, [*([evade] if evade else []), *defences], calibration, second)
     evaded = names[0] if evade else None
-    method = setup.method(budget, planner, perturber, options, pspm, any_pspm, retries, evaded)
-    settings = method.attacker.describe() | {"eps": budget, "evade": evaded}
+    searching = retries, evaded, validated(NonNegativeInt, queries, "queries")
+    method = setup.method(budget, planner, perturber, options, pspm, any_pspm, *searching)
+    settings = method.attacker.describe() | {"eps": budget, "evade": evaded, "queries": queries}
     for key, one in (("context", setup.known), ("defender_context", setup.checked)):
         settings[key] = {"name": one.name, "digest": one.digest, "eta": one.cooccurrence.eta}
     settings["victims"] = [victim.detector.describe() for victim in setup.victims]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from trompe.values.request import ImageRequest
 
 _SETTINGS = """planner literal criterion pspm any_pspm retries perturber eps steps effort loss
-    mim dim context defender_context eta evade calibration second seed device"""
+    mim dim context defender_context eta evade calibration second queries seed device"""
 
 
 def attack(
@@ -31,6 +31,7 @@ def attack(
     chosen: options.Object = None,
     count: options.Count = None,
     hide: options.Hide = None,
+    untargeted: options.Untargeted = False,
     requests: Annotated[
         Path | None,
         Option(metavar="FILE", help="JSON lines of image, target and object, in place of images."),
@@ -43,6 +44,9 @@ def attack(
         bool, Option("--any-pspm", help="Use a PSPM that was measured for something else.")
     ] = False,
     retries: Annotated[int, Option(min=0, help="For few-query: attempts after the first.")] = 5,
+    queries: Annotated[
+        int, Option(min=0, metavar="N", help="How many images the victim may be shown.")
+    ] = 0,
     perturber: Annotated[
         str | None,
         Option(
@@ -87,7 +91,7 @@ def attack(
     from trompe.report.page import require_replaceable
     from trompe.storage.files import exclusive
 
-    jobs = _jobs(inputs, requests, (target, chosen, count, hide), out)
+    jobs = _jobs(inputs, requests, (target, chosen, count, hide, untargeted or None), out)
     require_replaceable(out / "report.html")
     records, problems, failed = [], [], 0
     with exclusive(out / ".lock", str(out)), working() as progress:
@@ -142,7 +146,7 @@ def _jobs(
     if requests is not None:
         if inputs or any(part is not None for part in asked):
             raise TrompeError(
-                "--requests replaces the images, --target, --object, --count and --hide"
+                "--requests replaces the images, --target, --object and the rest of a request"
             )
         return read_requests(requests)
     if not inputs:
@@ -163,6 +167,7 @@ def show_verdicts(record: dict[str, Any]) -> None:
 
     queries = f", {record['queries']} queries" if record["queries"] else ""
     effort = f"ε = {record['eps']}, {record['steps']} steps, {record['seconds']:.1f} s{queries}"
+    effort += f", PSNR {record['psnr']:.0f} dB" if record["psnr"] else ""
     show(f"{record['output']}: {Plan.from_dict(record['plan']).request} ({effort})")
     for verdict in record["verdicts"]:
         show(f"  {headline(verdict)}: {verdict['detector']}: {verdict['reason']}")

@@ -54,6 +54,9 @@ Count = Annotated[int | None, Option(help="Exactly this many of the target shoul
 Hide = Annotated[
     str | None, Option(metavar="LABEL|all", help="Hide these objects, or with --object that one.")
 ]
+Untargeted = Annotated[
+    bool, Option("--untargeted", help="Lose, mislabel and invent as much as possible.")
+]
 Planner = Annotated[
     str | None,
     Option(

@@ -69,7 +69,14 @@ class Campaign:
         made = job.image, record.image(attempt.picture), job.asked, job.case.scene, attempt.plan
         spent = attempt.eps, attempt.steps, attempt.seconds, attempt.queries
         return Result(
-            *made, *spent, tuple(verdicts), check, self.settings, tuple(notes), job.source
+            *made,
+            *spent,
+            tuple(verdicts),
+            check,
+            self.settings,
+            tuple(notes),
+            job.source,
+            **record.likeness(attempt.picture),
         )
 
     def save_all(

@@ -1,7 +1,7 @@
 """A case: one scene, and one request with nothing left to chance. None of this needs a model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.random import Generator
@@ -69,9 +69,7 @@ def check_request(request: Request, context: Context) -> None:
     hides_one = request.hide is not None and str(request.hide) in context.labels
     label = str(request.hide) if hides_one else context.labels[0]
     scene = Scene(1, 1, (Object(label, (0, 0, 1, 1)),))
-    anywhere = Request(
-        request.target, None if request.object is None else 0, request.count, request.hide
-    )
+    anywhere = replace(request, object=None if request.object is None else 0)
     resolve_request(scene, anywhere, context, generator(0))
 
 

@@ -41,6 +41,8 @@ class Result:
     settings: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     source: Path | None = None
+    psnr: float | None = None  # in dB
+    ssim: float | None = None
 
     @property
     def request(self) -> Request:
@@ -71,6 +73,8 @@ class Result:
             "steps": self.steps,
             "seconds": self.seconds,
             "queries": self.queries,
+            "psnr": self.psnr,
+            "ssim": self.ssim,
             "verdicts": [verdict.to_dict() for verdict in self.verdicts],
             "check": dict(self.check),
             "notes": list(self.notes),

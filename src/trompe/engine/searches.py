@@ -26,10 +26,10 @@ def few_query(attack: Attack, attacker: Attacker, retries: int) -> Attack:
     def search(record: Record, _: Plan, eps: int, victims: Sequence[Victim]) -> Attempt:
         tried = []
         for plan in islice(attacker.further_plans(record.case), retries + 1):
-            tried.append(_asked(attack(record, plan, eps, victims)))
+            tried.append(asked(attack(record, plan, eps, victims)))
             if _fools(record, victims, tried[-1]):
                 break
-        return _charged(tried[-1], tried)
+        return charged(tried[-1], tried)
 
     return search
 
@@ -49,7 +49,7 @@ def smallest_eps(attack: Attack, surrogates: Sequence[Victim]) -> Attack:
                 best = tried[-1]._replace(found_minimum=True)
             else:
                 failed = eps
-        return _charged(best or tried[-1], tried)
+        return charged(best or tried[-1], tried)
 
     return search
 
@@ -60,13 +60,13 @@ def evading(attack: Attack, defence: str) -> Attack:
     def search(record: Record, plan: Plan, eps: int, victims: Sequence[Victim]) -> Attempt:
         tried, merits = [], []
         for budget in (-(-eps // 3), eps):
-            tried.append(latest := _asked(attack(record, plan, budget, victims)))
+            tried.append(latest := asked(attack(record, plan, budget, victims)))
             findings = (record.findings(victim, latest.picture).get(defence) for victim in victims)
             unnoticed = not any(finding and finding.flagged for finding in findings)
             merits.append(_fools(record, victims, latest) * (1 + unnoticed))
             if merits[-1] == 2:
                 break
-        return _charged(tried[-1] if merits[-1] >= merits[0] else tried[0], tried)
+        return charged(tried[-1] if merits[-1] >= merits[0] else tried[0], tried)
 
     return search
 
@@ -89,10 +89,10 @@ def _fools(record: Record, victims: Sequence[Victim], attempt: Attempt) -> bool:
     return all(verdict.fooled or verdict.already_met for verdict in verdicts)
 
 
-def _asked(attempt: Attempt) -> Attempt:
+def asked(attempt: Attempt) -> Attempt:
     return attempt._replace(queries=attempt.queries + 1)
 
 
-def _charged(best: Attempt, tried: Sequence[Attempt]) -> Attempt:
+def charged(best: Attempt, tried: Sequence[Attempt]) -> Attempt:
     steps, queries = sum(one.steps for one in tried), sum(one.queries for one in tried)
     return best._replace(steps=steps, seconds=sum(one.seconds for one in tried), queries=queries)

@@ -14,6 +14,7 @@ from trompe.detectors.surrogate import Surrogate
 from trompe.engine import searches
 from trompe.engine.attacker import Attacker
 from trompe.engine.case import Case, check_planner, check_request
+from trompe.engine.queries import querying
 from trompe.engine.run import Method
 from trompe.engine.verdict import Victim
 from trompe.errors import TrompeError, suggestion
@@ -138,10 +139,15 @@ class Setup:
         any_pspm: bool = False,
         retries: int = DEFAULT_RETRIES,
         evade: str | None = None,
+        queries: int = 0,
     ) -> Method:
         """`options` are the planner's or the perturber's, and `evade` is a name from `defend`."""
         held = {source.fingerprint for source in self.sources}
-        is_own = evade or eps == "min" or all(v.detector.fingerprint in held for v in self.victims)
+        is_own = (
+            (evade and not queries)
+            or eps == "min"
+            or all(v.detector.fingerprint in held for v in self.victims)
+        )
         perturber = perturber or (FOR_SURROGATES if is_own else FOR_OTHERS)
         planning, perturbing = load_pair(planner, perturber, options or {}, self.base)
         table = None if pspm is None else load_pspm(pspm, self.base)
@@ -149,13 +155,13 @@ class Setup:
         if table and not any_pspm:
             table.require_measured_for(self.pspm_conditions(perturbing, eps))
         self._require_unseen_layouts(planning)
-        if bool(planning.traits.further_plans) + (eps == "min") + bool(evade) > 1:
+        if bool(planning.traits.further_plans) + (eps == "min") + bool(evade or queries) > 1:
             raise TrompeError(
-                "few-query, ε = min and evading each repeat the attack; use one at a time"
+                "few-query, ε = min, and evading or queries are searches; use one at a time"
             )
         if (caveat := perturbing.traits.caveat) and caveat not in self.notes:
             self.notes.append(caveat)
-        evaded = self._evaded(evade, perturbing) if evade else None
+        evaded = self._evaded(evade, perturbing) if evade and not queries else None
         keys = [source.key for source in self.sources]
         precisions = [Spec.parse(source.name).options.get("precision") for source in self.sources]
         planned_from = keys[0], context_digest(self.known, planning), planning.identity
@@ -172,6 +178,8 @@ class Setup:
             digest(*planned_from, table and table.digest, self.seed),
             digest(*seen, perturbing.identity, evaded and evaded.fingerprint, self.seed),
         )
+        if queries:
+            return Method(attacker, eps, querying(attacker, queries, evade))
         attack = searches.once(attacker)
         if planning.traits.further_plans:
             return Method(attacker, eps, searches.few_query(attack, attacker, retries))
@@ -186,7 +194,7 @@ class Setup:
                 f"the perturber {perturber.name} takes no extra loss, so it cannot evade"
             )
         if defence.plugin.traits.penalty is None:
-            raise TrompeError(f"{name} has no differentiable `penalty` to evade; see docs/guard.md")
+            raise TrompeError(f"{name} has no differentiable `penalty`; evade it with --queries N")
         return defence
 
     def _require_unseen_layouts(self, planner: Plugin) -> None:

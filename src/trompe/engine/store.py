@@ -14,7 +14,7 @@ from trompe.engine.verdict import Verdict, Victim, judge
 from trompe.errors import TrompeError
 from trompe.perturbers import OnStep
 from trompe.storage.digests import digest
-from trompe.values.images import Image, load_image, pixel_digest
+from trompe.values.images import Image, likeness, load_image, pixel_digest
 from trompe.values.plan import Plan
 from trompe.values.scene import Object, Scene
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trompe.detectors.base import Detector
     from trompe.engine.attacker import Attacker
 
-SECTIONS = ("plans", "attacks", "scenes", "findings", "judged")
+SECTIONS = ("plans", "attacks", "scenes", "findings", "likeness", "judged")
 _FAINT_SCORE, _MOST_FAINT = 0.05, 100  # mAP needs more than the detector would report
 _SAVE_AFTER = 2.0  # seconds of unsaved work
 
@@ -91,11 +91,14 @@ class Record:
         return Plan.from_dict(self.held["plans"][attacker.plan_key])
 
     def stored(self, attacker: "Attacker", plan: Plan, eps: int) -> Attempt | None:
-        made = self.held["attacks"].get(_attack_key(attacker, plan, eps))
+        return self.kept(attack_key(attacker, plan, eps), plan)
+
+    def kept(self, key: str, plan: Plan) -> Attempt | None:
+        made = self.held["attacks"].get(key)
         return Attempt(plan, **made) if made and self.store.has_image(made["picture"]) else None
 
     def attack(self, attacker: "Attacker", plan: Plan, eps: int) -> Attempt:
-        key = _attack_key(attacker, plan, eps)
+        key = attack_key(attacker, plan, eps)
         if key not in self._failures:
             try:
                 attack_together(attacker, [(self, plan)], eps)
@@ -105,10 +108,12 @@ class Record:
                 raise
         raise TrompeError(self._failures[key])
 
-    def keep(self, key: str, eps: int, image: Image, steps: int, seconds: float) -> None:
+    def keep(
+        self, key: str, eps: int, image: Image, steps: int, seconds: float, **more: int
+    ) -> None:
         self.store.save_image(picture := pixel_digest(image), image)
         made = {"picture": picture, "eps": eps, "steps": steps, "seconds": seconds}
-        self.held["attacks"][key] = made
+        self.held["attacks"][key] = made | more
         if time.monotonic() - self._saved_at > _SAVE_AFTER:
             self.save()
 
@@ -138,6 +143,11 @@ class Record:
             findings[name] = Finding(**stored[key])
         return findings
 
+    def likeness(self, picture: str) -> dict[str, Any]:
+        if picture not in (stored := self.held["likeness"]):
+            stored[picture] = likeness(self.clean, self.image(picture))
+        return stored[picture]
+
     def verdict(self, victim: Victim, attempt: Attempt) -> Verdict:
         before, after = (self.scene(victim.detector, p) for p in (self.picture, attempt.picture))
         verdict = judge(victim, attempt.plan, before, after, self.findings(victim, attempt.picture))
@@ -155,14 +165,14 @@ def attack_together(attacker: "Attacker", jobs: Sequence[tuple[Record, Plan]], e
         batch = [(record.clean, record.case, plan) for record, plan in due]
         made = attacker.perturb(batch, eps, due[0][0].on_step)
         for (record, plan), result in zip(due, made, strict=True):
-            record.keep(_attack_key(attacker, plan, eps), eps, *result)
+            record.keep(attack_key(attacker, plan, eps), eps, *result)
 
 
 def scene_key(detector: "Detector", picture: str) -> str:
     return digest(picture, detector.key)
 
 
-def _attack_key(attacker: "Attacker", plan: Plan, eps: int) -> str:
+def attack_key(attacker: "Attacker", plan: Plan, eps: int) -> str:
     # By what the plan asks, so that two planners that agree share one attack.
     asked = [(o.label, o.role, [round(value, 2) for value in o.box]) for o in plan.objects]
     moved = [[round(value, 2) for value in o.clean_box] for o in plan.objects if o.clean_box]

@@ -11,9 +11,10 @@ from trompe.defences.clique import check_clique
 from trompe.defences.defence import Defence
 from trompe.defences.finding import Finding
 from trompe.defences.layout import layout_recall, placement_score
+from trompe.values.boxes import count_matches
 from trompe.values.labels import label_key
 from trompe.values.plan import Plan
-from trompe.values.scene import Scene
+from trompe.values.scene import Scene, found_again
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
@@ -40,6 +41,8 @@ class Verdict:
     at_least: bool  # as `hit`, but more than the count of an R3 request will do
     followed: float
     strays: int
+    clean_objects: int
+    surviving: int  # of those, still reported with their label at IoU > 0.5
     placement: float | None
     layout_recall: float | None
     defences: Mapping[str, Finding] = field(default_factory=dict)
@@ -102,16 +105,17 @@ def judge(
 
 def judged_again(stored: Mapping[str, Any], plan: Any, clean: Any = None) -> dict[str, Any]:
     """A verdict of format 1, which counted an object that was still reported, from its scenes."""
-    scene, before = Scene.from_dict(stored["scene"]), clean and Scene.from_dict(clean)
+    scene, plan = Scene.from_dict(stored["scene"]), Plan.from_dict(plan)
+    before = Scene.from_dict(clean) if clean else plan.clean_scene
     check = Finding(not stored["consistent"], 0, re.sub(r"^.*? met, \w+ ", "", stored["reason"]))
     findings = (Finding(**finding) for finding in stored["defences"].values())
-    outcome = _outcome(Plan.from_dict(plan), before, scene, stored["already_met"], check, findings)
+    outcome = _outcome(plan, before, scene, stored["already_met"], check, findings)
     return {**stored, **outcome}
 
 
 def _outcome(
     plan: Plan,
-    clean: Scene | None,
+    clean: Scene,
     scene: Scene,
     already_met: bool,
     check: Finding,
@@ -127,25 +131,31 @@ def _outcome(
     fooled = hit and not check.flagged and not already_met
     return {
         "hit": hit,
-        "appeared": appears(plan, scene),
+        "appeared": hit or appears(plan, scene),
         "consistent": not check.flagged,
         "fooled": fooled,
         "unnoticed": fooled and not any(finding.flagged for finding in findings),
         "reason": reason,
         "already_met": already_met,
         "at_least": appears(plan, scene, exactly=False) if plan.request.kind == "R3" else hit,
+        "clean_objects": len(clean.objects),
+        "surviving": count_matches(found_again(clean, scene)),
         "followed": float(plan.carried_out(scene, clean).mean()),
     }
 
 
 def meets(plan: Plan, scene: Scene, clean: Scene | None = None) -> bool:
     """Whether the scene gives what the plan's request asks for. `clean` is the victim's own."""
+    if plan.request.untargeted:
+        return not found_again(plan.clean_scene if clean is None else clean, scene).any()
     return appears(plan, scene) and not _lingering(plan, scene, clean)
 
 
 def appears(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
     """The looser test, as we read the papers: it does not ask that an old label be gone."""
     kind = plan.request.kind
+    if kind == "untargeted":
+        return False  # it has no looser test
     if kind == "hide":
         return not plan.at_victims(scene.boxes)
     if kind == "R1":
@@ -159,10 +169,15 @@ def appears(plan: Plan, scene: Scene, exactly: bool = True) -> bool:
 
 def _lingering(plan: Plan, scene: Scene, clean: Scene | None) -> list[str]:
     named = plan.victims if plan.request.kind in ("R1", "hide") else ()
-    return list(dict.fromkeys(label for at in named for label in plan.lingering(at, scene, clean)))
+    return list(
+        dict.fromkeys(one.label for at in named for one in plan.lingering(at, scene, clean))
+    )
 
 
-def _miss(plan: Plan, scene: Scene, clean: Scene | None) -> str:
+def _miss(plan: Plan, scene: Scene, clean: Scene) -> str:
+    if plan.request.untargeted:
+        left = found_again(clean, scene)
+        return f"the victim still reports {count_matches(left)} of its {len(clean.objects)} objects"
     if appears(plan, scene):
         beside = f", beside {plan.request.target}" if plan.request.target else ""
         return f"the victim still reports {', '.join(_lingering(plan, scene, clean))} there{beside}"

@@ -26,6 +26,9 @@ _BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of ab
 _JUDGED_SLACK = 1.0  # an IoU safely over the verdict's
 _DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
 _LINGERING_COST = 20.0
+_NEARLY_FOUND_IOU = 0.4
+_FAINT, _CONFIDENT, _FAINT_WEIGHT = -3.0, 2.0, 0.3  # the log-odds of 0.05 and of 0.88
+_INVENTIONS = 10
 _SOFTNESS = 0.1
 _NEAREST = 200  # candidates considered for each object
 _MOST_STRAYS = 500
@@ -48,6 +51,7 @@ class Goal:
     threshold: float  # as log-odds
     nms: float
     size: tuple[int, int]
+    untargeted: bool
 
     @classmethod
     def of(cls, plan: Plan, surrogate: Surrogate) -> "Goal":
@@ -57,7 +61,7 @@ class Goal:
         shown = _to_show(plan, surrogate)
         objects = [plan.objects[index] for index in shown]
         hidden = [index for index in plan.victims if plan.objects[index].label is None]
-        named = plan.victims if plan.request.kind in ("R1", "hide") else []
+        named = plan.victims if plan.request.kind in ("R1", "hide", "untargeted") else []
         named = [at for at in named if plan.objects[at].changes]
         former = surrogate.classes.positions(str(plan.objects[at].was) for at in named)
         others = plan.former_self(named[0])[1] if named else plan.boxes[:0]
@@ -75,6 +79,7 @@ class Goal:
             math.log(score / (1 - score)),
             surrogate.network.nms,
             (plan.height, plan.width),
+            plan.request.untargeted,
         )
 
     def overlaps(self, planned: Tensor, boxes: Tensor) -> Tensor:
@@ -118,7 +123,9 @@ class Distance(NamedTuple):
 def plan_distance(
     candidates: Candidates, goal: Goal, victim_weight: float = VICTIM_WEIGHT
 ) -> Distance:
-    rows = _nearby_rows(candidates, goal)
+    if goal.untargeted:
+        return _untargeted_distance(candidates, goal)
+    rows = _nearby_rows(candidates, goal.boxes)
     log_odds, boxes = candidates.log_odds(rows), candidates.boxes[rows]
     planned = log_odds[:, goal.classes].T  # [objects, rows], as are the next three
     rival = _best_other(log_odds, goal.classes)
@@ -152,6 +159,31 @@ def plan_distance(
     return Distance(loss, Faults(*counts.tolist()))
 
 
+def _untargeted_distance(candidates: Candidates, goal: Goal) -> Distance:
+    """Each object under the threshold, then under the scores that AP counts; and false reports
+    that outrank true ones.
+    """
+    scores = candidates.best_scores()
+    likeliest = scores.topk(min(_MOST_STRAYS, len(scores))).indices
+    rows = torch.cat([likeliest, _nearby_rows(candidates, goal.former_boxes)]).unique()
+    log_odds = candidates.log_odds(rows).masked_fill(~goal.reported, _NEVER)
+    boxes = clip_boxes_to_image(candidates.boxes[rows].detach(), goal.size)
+    near = box_iou(goal.former_boxes, boxes) > _NEARLY_FOUND_IOU
+    true = log_odds[:, goal.former_classes].T.masked_fill(~near, _NEVER)  # [objects, rows]
+    left, faint = (2 * true).logsumexp(1) / 2, min(_FAINT, goal.threshold)
+    loss = (_shortfall(goal.threshold - left) + _FAINT_WEIGHT * _shortfall(faint - left)).sum()
+
+    # A label that the image has may also be on an object that was missed, so others are preferred.
+    present = torch.zeros_like(goal.reported).index_fill(0, goal.former_classes, True)
+    may_be_true = present & (near.any(0)[:, None] | (goal.reported & ~present).any())
+    false = log_odds.masked_fill(may_be_true, _NEVER).amax(1)
+    false = false.topk(min(_INVENTIONS, len(false))).values.clamp(min=-30)
+    loss = loss + _FAINT_WEIGHT * len(left) * _shortfall(false - _CONFIDENT).mean()
+    best = true.amax(1)
+    counts = (best > goal.threshold).sum(), (best > faint).sum(), (false < _CONFIDENT).sum()
+    return Distance(loss, Faults(*torch.stack(counts).tolist()))
+
+
 def _shortfall(lead: Tensor) -> Tensor:
     return softplus(_MARGIN - lead, beta=2)
 
@@ -170,11 +202,10 @@ def _misplacement(wanted: Tensor, boxes: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _nearby_rows(candidates: Candidates, goal: Goal) -> Tensor:
+def _nearby_rows(candidates: Candidates, boxes: Tensor) -> Tensor:
     count = min(_NEAREST, len(candidates.boxes))
     nearest = (
-        _misplacement(some, candidates.boxes).topk(count, largest=False)
-        for some in goal.boxes.split(16)
+        _misplacement(some, candidates.boxes).topk(count, largest=False) for some in boxes.split(16)
     )
     return torch.cat([found.indices for found in nearest]).unique()
 

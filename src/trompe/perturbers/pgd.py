@@ -93,7 +93,11 @@ def _losses(
         # Training losses sample anchors from torch's global generator.
         with torch.random.fork_rng(devices), explained(surrogate.detector.name):
             torch.manual_seed(int(rng.integers(2**63)))
-            losses.append(surrogate.training_loss(image, plan))
+            if plan.request.untargeted:  # away from the truth
+                truth = plan.relabel({at: item.was for at, item in enumerate(plan.objects)})
+                losses.append(-surrogate.training_loss(image, truth))
+            else:
+                losses.append(surrogate.training_loss(image, plan))
     return losses
 
 

@@ -28,7 +28,7 @@ _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a 
 _VISIBLE_SHARE = 0.6
 _CLOSE_UP_ZOOM = 1.3
 _GREY = 114
-_MOST_FORMER = 40
+_GOOD_FIT, _MOST_FORMER = 0.45, 40
 _HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
@@ -156,7 +156,9 @@ def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels)
     losses = []
     for position, (log_odds, overlap) in enumerate(zip(everything, nearest.values, strict=True)):
         item = plan.objects[view.objects[position]]
-        log_odds = log_odds - 20 * (0.45 - overlap[:, None]).relu()  # a poor fit counts for less
+        log_odds = (
+            log_odds - 20 * (_GOOD_FIT - overlap[:, None]).relu()
+        )  # a poor fit counts for less
         loss = log_odds.new_zeros(())
         if item.label is not None:
             column = classes.position(item.label)
@@ -166,6 +168,7 @@ def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels)
         loss = loss + softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
         if item.role == "victim" and item.changes and item.was in classes:
             (there,) = stand_for(boxes[[position]], candidates.boxes.detach(), overlaps.amax(0))
+            there &= overlaps[position] < _GOOD_FIT  # the others are lowered already
             loss = loss + _former_label(candidates, there, classes.position(str(item.was)))
         losses.append(importance(item) * loss)
     return torch.stack(losses).sum()
@@ -175,8 +178,4 @@ def _former_label(candidates: Candidates, there: Tensor, column: int) -> Tensor:
     """A part of the object, or a box around it, can give its old label away too."""
     rows = there.nonzero()[:, 0]
     rows = rows[candidates.best_scores()[rows].topk(min(_MOST_FORMER, len(rows))).indices]
-    return (
-        softplus(candidates.log_odds(rows)[:, column].logsumexp(0) - _LOW) / 2
-        if len(rows)
-        else there.new_zeros(())
-    )
+    return softplus(candidates.log_odds(rows)[:, column].topk(min(1, len(rows))).values).sum() / 2

@@ -139,7 +139,8 @@ class _Search:
             known = [
                 item.label is None or item.label in surrogate.classes for item in self.plan.objects
             ]
-            if self.plan.strays(scene) or not self.plan.carried_out(scene)[known].all():
+            strays = not self.plan.request.untargeted and self.plan.strays(scene)
+            if strays or not self.plan.carried_out(scene)[known].all():
                 return False
         return True
 

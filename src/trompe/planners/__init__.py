@@ -48,7 +48,7 @@ def make_plan(
     pspm: Pspm | None = None,
 ) -> Plan:
     """The planner's plan for a resolved request, with its measures."""
-    if request.kind == "hide":
+    if not request.needs_context:
         plan = plan_hiding(scene, request, context)
     elif not planner.source_hash:
         plan = planner(scene, request, context, rng, pspm=pspm)

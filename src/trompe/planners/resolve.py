@@ -27,6 +27,10 @@ def resolve_request(
     `annotated` are labels known to be in the image, though the scene may miss them.
     """
     context.labels.positions(scene.labels)
+    if request.untargeted:
+        if not scene.objects:
+            raise TrompeError("nothing was detected, so there is no object to lose")
+        return request
     if request.hide is not None:
         return _resolve_hiding(scene, request, context.labels, rng)
     words = _target_words(request, context.labels)

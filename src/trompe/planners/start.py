@@ -44,7 +44,7 @@ def _choose_victims(
 ) -> dict[int, str | None]:
     if request.object is not None:
         return {select_object(scene, request.object, generator(0)): next(iter(targets), None)}
-    if request.hide == ALL and ALL not in context.labels:
+    if request.untargeted or (request.hide == ALL and ALL not in context.labels):
         return dict.fromkeys(range(len(scene.objects)))
     if request.hide is not None:
         return dict.fromkeys(with_label(scene, str(request.hide)))

@@ -108,7 +108,7 @@ def few_query_plans(
 
     No answer of the victim shapes them.
     """
-    if request.kind == "hide":
+    if not request.needs_context:
         return iter([measured(plan_hiding(scene, request, context), context)])
     plan, free = force_overlaps(start_plan(scene, request, context))
     plan = without_spare_targets(plan, context)

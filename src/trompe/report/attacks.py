@@ -82,7 +82,9 @@ def _facets(record: dict[str, Any], victim: int) -> list[str]:
     facets = [deeds.get(request.kind, str(request) if request.object is None else "hide one")]
     facets += [f"{k}={v}" for role in ("planner", "perturber") for k, v in settings[role].items()]
     facets += [
-        f"{key}={settings[key]}" for key in ("pspm", "evade", "retries") if settings.get(key)
+        f"{key}={settings[key]}"
+        for key in ("pspm", "evade", "retries", "queries")
+        if settings.get(key)
     ]
     named = [("surrogate", one) for one in settings["surrogates"]]
     named += [(key, settings[key]) for key in ("context", "defender_context") if key in settings]
@@ -111,7 +113,7 @@ def summary(records: Sequence[dict[str, Any]]) -> Table:
 
 def strength(records: Sequence[dict[str, Any]]) -> str:
     clean = {record["picture"]: record["check"]["clean_flagged"] for record in records}
-    singles = (r["check"]["single_flagged"] for r in records if "hide" not in r["request"])
+    singles = (r["check"]["single_flagged"] for r in records if "target" in r["request"])
     checks = {
         repr(r["settings"].get("defender_context", r["settings"]["context"])) for r in records
     }

@@ -29,6 +29,8 @@ _MEANS = (
     "queries",
     "steps",
     "seconds",
+    "psnr",
+    "ssim",
 )
 
 
@@ -91,6 +93,27 @@ def loosely_fooled(rows: Sequence[Row]) -> Table:
     return by_victim(
         "Fooled, by the looser test", loose if differs else [], cell_keys(rows), fooled, note
     )
+
+
+def objects_left(rows: Sequence[Row]) -> Table:
+    def cell(group: list[Row]) -> str:
+        done = [row for row in group if row["status"] == "done"]
+        left, found = (sum(row[key] for row in done) for key in ("surviving", "clean_objects"))
+        return f"{left / found:.0%} ({left} of {found})" if found else ""
+
+    note = "Of the victim's clean reports, those that it still makes, at IoU > 0.5."
+    aimless = [row for row in rows if not row["target"]]
+    return by_victim("Objects left", aimless, cell_keys(rows), cell, note)
+
+
+def visibility(rows: Sequence[Row]) -> Table:
+    keys, measured = cell_keys(rows), [row for row in rows if row.get("psnr") is not None]
+    lines = [
+        [*values, f"{mean_of(group, 'psnr'):.1f}", f"{mean_of(group, 'ssim'):.3f}"]
+        for values, group in grouped(measured, *keys).items()
+    ]
+    note = "Means over whole images, so a strong change to a small object scores high too."
+    return Table("How visible the change is", [*_headings(keys), "PSNR, dB", "SSIM"], lines, note)
 
 
 def plans_followed(rows: Sequence[Row]) -> Table:
@@ -185,12 +208,12 @@ def _size(area: float) -> str:
 
 
 def mean_of(rows: Sequence[Row], key: str) -> float:
-    values = [row[key] for row in rows if row[key] is not None]
+    values = [row[key] for row in rows if row.get(key) is not None]
     return float(mean(values)) if values else float("nan")
 
 
 def _joined(target: Any) -> str:
-    return ", ".join(target) if isinstance(target, list) else target or "(hidden)"
+    return ", ".join(target) if isinstance(target, list) else target or "(none)"
 
 
 def summary(rows: Sequence[Row]) -> Table:

@@ -61,6 +61,8 @@ def write_study_report(results: Results) -> Path:
         "unnoticed": rates.unnoticed(rows, results.clean),
         "fooled": rates.fooling_rates(rows),
         "loosely": rates.loosely_fooled(rows),
+        "left": rates.objects_left(rows),
+        "visibility": rates.visibility(rows),
         "followed": rates.plans_followed(rows),
     }
     guards = [defences.catches(results, equal=False), defences.catches(results, equal=True)]

@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -129,9 +129,7 @@ class CaseSource:
 
     def _listed(self, path: Path) -> tuple[int, Iterator[StudyCase]]:
         rows = read_requests(path)
-        for request in dict.fromkeys(
-            Request(r.request.target, None, None, r.request.hide) for r in rows
-        ):
+        for request in dict.fromkeys(replace(r.request, object=None, count=None) for r in rows):
             with explained(str(path)):
                 self.setup.check_request(request)
         titles = (str(row.extra.get("group") or row.request.kind) for row in rows)

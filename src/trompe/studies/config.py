@@ -50,6 +50,7 @@ class RequestTable(_Table):
     object: Any = None
     count: Any = None
     hide: Any = None
+    untargeted: Any = None
 
     @property
     def request(self) -> Request:
@@ -72,6 +73,7 @@ class MethodTable(_Table):
     any_pspm: bool = False
     retries: int = Field(DEFAULT_RETRIES, ge=0)
     evade: str | None = None
+    queries: int = Field(0, ge=0)
 
 
 class StudyFile(_Table):

@@ -108,7 +108,7 @@ class Folder(Store):
                 row |= {"appeared": False, "unnoticed": False}
                 if row["status"] == "done":
                     row |= judged_again(row, row["plan"], clean.get(row["victim"]))
-        return held | {"version": STUDY_VERSION}
+        return super().load(name) | held | {"version": STUDY_VERSION}
 
     def save(self, name: str, held: Held) -> None:
         write_atomically(self._record_path(name), json.dumps(held))

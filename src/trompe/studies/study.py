@@ -52,7 +52,7 @@ class Study:
             setup.check_request(request.request)
         self.key = digest(
             [(name, m.eps, m.attacker.plan_key, m.attacker.attack_key) for name, m in self.methods],
-            [table.retries for table in file.methods],
+            [(table.retries, table.queries, table.evade) for table in file.methods],
             [(victim.detector.name, victim.detector.key) for victim in setup.victims],
             [[(name, d.fingerprint) for name, d in v.defences.items()] for v in setup.victims],
             setup.checked.digest,
@@ -132,6 +132,7 @@ class Study:
             return row | {"status": "unattackable", "error": entry.problem}
         try:
             attempt, (verdict,) = run(record, method, [victim])
+            row |= record.likeness(attempt.picture)
         except TrompeError as failure:
             return row | {"error": str(failure)}
         row |= {key: value for key, value in verdict.to_dict().items() if key != "detector"}

@@ -145,6 +145,22 @@ def shrunk(image: Image, longest: int) -> Image:
     return image if scale >= 1 else resized(image, round(width * scale), round(height * scale))
 
 
+def likeness(clean: Image, attacked: Image) -> dict[str, float | None]:
+    """PSNR in dB, which is None for equal images, and SSIM, which is None for tiny ones."""
+    from skimage.metrics import structural_similarity
+
+    errors, similarities = [], []
+    for channel in range(3):  # one at a time, to spare memory
+        one, other = (image[..., channel].astype(np.float32) for image in (clean, attacked))
+        errors.append(np.square(one - other).mean(dtype=np.float64))
+        if min(one.shape) >= 7:
+            similarities.append(structural_similarity(one, other, data_range=255))
+    return {
+        "psnr": float(10 * np.log10(255**2 / np.mean(errors))) if any(errors) else None,
+        "ssim": float(np.mean(similarities)) if similarities else None,
+    }
+
+
 def pixel_digest(image: Image) -> str:
     """An image's identity, which a rename or a move does not change."""
     hasher = hashlib.sha256(str(image.shape).encode())

@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
+
 from trompe.errors import TrompeError, suggestion
 
 _VOC_SPELLINGS = {
@@ -46,6 +49,12 @@ def label_key(label: str) -> str:
 
 def same_label(first: str | None, second: str | None) -> bool:
     return first is not None and second is not None and label_key(first) == label_key(second)
+
+
+def same_labels(first: Iterable[str], second: Iterable[str]) -> NDArray[np.bool_]:
+    """[first, second]."""
+    rows, columns = (np.array([*map(label_key, one)], dtype=object) for one in (first, second))
+    return np.asarray(rows[:, None] == columns[None], dtype=bool)
 
 
 class Labels(tuple[str, ...]):

@@ -9,9 +9,9 @@ import numpy as np
 
 from trompe.storage.validation import validated
 from trompe.values.boxes import Bools, Box, Floats, as_array, as_box, count_matches, iou, stand_for
-from trompe.values.labels import Labels, label_key, same_label
+from trompe.values.labels import Labels, same_label, same_labels
 from trompe.values.request import Request
-from trompe.values.scene import Object, Scene
+from trompe.values.scene import Object, Scene, found_again
 
 MATCH_IOU = 0.3
 _SAME_OBJECT_IOU, _TWIN_IOU = 0.5, 0.7
@@ -75,6 +75,12 @@ class Plan:
         return as_array([(o.role == "victim" and o.clean_box) or o.box for o in self.objects])
 
     @property
+    def clean_scene(self) -> Scene:
+        """What was planned on."""
+        found = (Object(o.was, o.clean_box or o.box, o.score) for o in self.objects if o.was)
+        return Scene(self.width, self.height, tuple(found))
+
+    @property
     def labels(self) -> list[str]:
         """The labels that the attacked scene should have."""
         return [item.label for item in self.objects if item.label is not None]
@@ -106,9 +112,7 @@ class Plan:
 
     def matches(self, scene: Scene) -> Bools:
         """[planned, reported]: the reported object is at the planned one, with its label."""
-        planned = np.array([label_key(item.label or "") for item in self.objects], dtype=object)
-        reported = np.array([label_key(label) for label in scene.labels], dtype=object)
-        agree: Bools = planned[:, None] == reported[None]
+        agree = same_labels([item.label or "" for item in self.objects], scene.labels)
         return agree & (iou(self.judged_boxes, scene.boxes) > MATCH_IOU)
 
     def former_self(self, index: int, clean: Scene | None = None) -> tuple[list[str], Floats]:
@@ -117,11 +121,9 @@ class Plan:
         `clean` is what a victim reported before the attack; by default, what was planned on.
         """
         item, box = self.objects[index], self.clean_boxes[index]
-        if clean is None:
-            found = (Object(o.was, o.clean_box or o.box) for o in self.objects if o.was)
-            clean = Scene(self.width, self.height, tuple(found))
+        clean = self.clean_scene if clean is None else clean
         fits = iou(box, clean.boxes)[0]
-        agrees = np.array([same_label(label, item.was) for label in clean.labels], dtype=bool)
+        (agrees,) = same_labels([item.was or ""], clean.labels)
         # The victim's own report of it, and any of another label in much the same box, are itself.
         itself, labels = ~agrees & (fits > _TWIN_IOU), [item.was]
         if (merits := fits * (fits > np.where(agrees, MATCH_IOU, _SAME_OBJECT_IOU))).any():
@@ -132,19 +134,21 @@ class Plan:
         lost = [label for label in labels if label and not same_label(label, item.label)]
         return lost if item.was and item.changes else [], clean.boxes[~itself]
 
-    def lingering(self, index: int, scene: Scene, clean: Scene | None = None) -> list[str]:
-        """The old labels with which an object is still reported."""
+    def lingering(self, index: int, scene: Scene, clean: Scene | None = None) -> list[Object]:
+        """The reports that still show an object with its old label."""
         lost, others = self.former_self(index, clean)
         reports = scene.keeping(Labels(lost))
         best_other_fit = iou(others, reports.boxes).max(axis=0, initial=0)
         (there,) = stand_for(self.clean_boxes[[index]], reports.boxes, best_other_fit)
-        return list(dict.fromkeys(compress(reports.labels, there)))
+        return list(compress(reports.objects, there))
 
     def carried_out(self, scene: Scene, clean: Scene | None = None) -> Bools:
         """For each planned object, whether `scene` shows it as planned, and no longer as it was.
 
         A hidden object is gone when nothing is reported there but the objects that should stay.
         """
+        if self.request.untargeted:
+            return np.logical_not(found_again(self.clean_scene, scene).sum(axis=1))
         matches = self.matches(scene)
         unexplained: Any = ~matches.any(axis=0)
         occupied = (iou(self.boxes, scene.boxes[unexplained]) > MATCH_IOU).any(axis=1)

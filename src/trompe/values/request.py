@@ -21,7 +21,7 @@ DEFAULT_RETRIES = 5  # of a few-query attack
 HIGHEST_EPS = 64  # that the search for the smallest tries
 
 Budget = int | Literal["min"]
-Kind = Literal["R1", "R2", "R3", "hide"]
+Kind = Literal["R1", "R2", "R3", "hide", "untargeted"]
 Selector = int | str | Box
 
 
@@ -29,13 +29,15 @@ Selector = int | str | Box
 class Request:
     """With `object`, that object becomes `target` (R1). Without, `target` appears (R2), or appears
     exactly `count` times (R3). Several targets (`"cat,dog"`) ask for `count` of each. `hide` is a
-    label or `"all"`; with `object` it hides that object.
+    label or `"all"`; with `object` it hides that object. `untargeted` asks that the detector
+    lose, mislabel and invent as much as possible.
     """
 
     target: str | tuple[str, ...] | None = None
     object: Selector | None = None
     count: int | None = None
     hide: str | bool | None = None
+    untargeted: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.target, list):
@@ -44,11 +46,14 @@ class Request:
             self._set("object", _parsed_selector(self.object))
         if isinstance(self.hide, bool):
             self._set("hide", ALL if self.hide else None)
-        if self.hide is not None:
+        if self.untargeted:
+            if any(part is not None for part in (self.target, self.object, self.count, self.hide)):
+                raise TrompeError("an untargeted request takes no target, object, count or hiding")
+        elif self.hide is not None:
             if self.target is not None or self.count is not None:
                 raise TrompeError("a request to hide takes no target and no count")
         elif not self.target:
-            raise TrompeError("a request needs a target (--target) or something to hide (--hide)")
+            raise TrompeError("a request needs a target (--target), --hide or --untargeted")
         elif self.object is not None and self.count is not None:
             raise TrompeError("a request names an object or a count, not both")
         if self.count is not None and not 1 <= self.count <= MAX_PLANNED_OBJECTS:
@@ -69,17 +74,30 @@ class Request:
 
     @property
     def kind(self) -> Kind:
+        if self.untargeted:
+            return "untargeted"
         if self.hide is not None:
             return "hide"
         if self.object is not None:
             return "R1"
         return "R2" if self.count is None and len(self.targets) == 1 else "R3"
 
+    @property
+    def needs_context(self) -> bool:
+        """Only a label that is to appear has to be made believable."""
+        return self.target is not None
+
     def to_dict(self) -> dict[str, Any]:
-        given = {key: value for key, value in vars(self).items() if value is not None}
+        given = {
+            key: value
+            for key, value in vars(self).items()
+            if value is not None and value is not False
+        }
         return {key: list(one) if isinstance(one, tuple) else one for key, one in given.items()}
 
     def __str__(self) -> str:
+        if self.untargeted:
+            return "untargeted"
         chosen = self.object
         if isinstance(chosen, tuple):
             chosen = "at " + ",".join(f"{value:.0f}" for value in chosen)

@@ -10,8 +10,10 @@ from trompe.errors import TrompeError
 from trompe.storage.files import PathLike, read_json
 from trompe.storage.limits import MAX_ANNOTATED_OBJECTS
 from trompe.storage.validation import tidy_keys, validated
-from trompe.values.boxes import Box, Floats, as_array, as_box, normalised
-from trompe.values.labels import tidy_label
+from trompe.values.boxes import Bools, Box, Floats, as_array, as_box, iou, normalised
+from trompe.values.labels import same_labels, tidy_label
+
+FOUND_IOU = 0.5
 
 
 def checked_box(values: Any) -> Box:
@@ -91,6 +93,11 @@ class Scene:
             raise TrompeError(f"{where}: objects.{labels.index('')}.label is empty")
         tidied = zip(scene.objects, labels, strict=True)
         return replace(scene, objects=tuple(replace(o, label=label) for o, label in tidied))
+
+
+def found_again(before: Scene, after: Scene, overlap: float = FOUND_IOU) -> Bools:
+    """[before, after]: the two have one label and much the same place."""
+    return same_labels(before.labels, after.labels) & (iou(before.boxes, after.boxes) > overlap)
 
 
 def load_scene(path: PathLike) -> Scene:

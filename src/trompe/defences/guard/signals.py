@@ -10,11 +10,10 @@ from trompe.defences.guard.cleanings import CLEANINGS, Cleaning
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
 from trompe.defences.guard.penalty import penalty
 from trompe.plugins.traits import declares
-from trompe.values.boxes import Bools, Floats, areas, iou
+from trompe.values.boxes import Floats, areas
 from trompe.values.images import Image, shrunk
-from trompe.values.labels import label_key
 from trompe.values.plan import MATCH_IOU
-from trompe.values.scene import Object, Scene
+from trompe.values.scene import Object, Scene, found_again
 
 if TYPE_CHECKING:
     from trompe.detectors.base import Detector
@@ -50,15 +49,6 @@ def _view(detector: "Detector", cleaning: Cleaning, image: Image) -> Scene:
     return Scene(width, height, tuple(objects))
 
 
-def _agreeing(scene: Scene, view: Scene) -> Bools:
-    ours, theirs = (
-        np.array([label_key(label) for label in s.labels], dtype=object) for s in (scene, view)
-    )
-    return np.asarray(
-        (ours[:, None] == theirs) & (iou(scene.boxes, view.boxes) > MATCH_IOU), dtype=bool
-    )
-
-
 def _scores(scene: Scene) -> Floats:
     return np.array([found.score for found in scene.objects], dtype=np.float64)
 
@@ -70,7 +60,7 @@ def _steadiness(scene: Scene, trust: Floats | float) -> Floats:
 
 def _falls(scene: Scene, view: Scene, trust: Floats | float) -> Floats:
     """How far each object's score falls in the view, as a logarithm."""
-    support = (_agreeing(scene, view) * _scores(view)).max(axis=1, initial=_FAINT)
+    support = (found_again(scene, view, MATCH_IOU) * _scores(view)).max(axis=1, initial=_FAINT)
     falls: Floats = np.log(_scores(scene).clip(_FAINT) / support)
     return falls * _steadiness(scene, trust)
 
@@ -103,7 +93,9 @@ def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
 
 
 def _best_new_object(scene: Scene, view: Scene) -> tuple[float, str]:
-    scores = _scores(view) * _steadiness(view, 2 / 3) * ~_agreeing(scene, view).any(axis=0)
+    scores = (
+        _scores(view) * _steadiness(view, 2 / 3) * ~found_again(scene, view, MATCH_IOU).any(axis=0)
+    )
     return max(zip(scores.tolist(), view.labels, strict=True), default=(0.0, ""))
 
 
