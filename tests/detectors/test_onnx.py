@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import torch
 from detectors import proofs, references
+from detectors.graphs import constant_graph
 from detectors.proofs import PHOTO, refusal
 
 import trompe
 from trompe.detectors.surrogate import Surrogate
 from trompe.studies.doctor import disagreement
-
-onnx = pytest.importorskip("onnx")
 
 FILES = {"yolox": "yolox_nano.onnx", "nanodet": "nanodet_m.onnx", "yolov5": "yolov5n.onnx"}
 
@@ -65,7 +64,7 @@ def test_a_fixed_batch_is_freed_for_a_gpu(trained, family):
 
 @pytest.mark.parametrize("owner", FILES)
 def test_every_other_family_is_refused(data, owner):
-    for family in {*FILES, "yolov8", "yolo26"} - {owner}:
+    for family in {*FILES, "yolov8", "yolo26", "picodet"} - {owner}:
         name = f"{family}:{data / 'detectors' / FILES[owner]}"
         assert f"; try {owner}:" in refusal(trompe.load_detector, name)
 
@@ -74,20 +73,6 @@ def test_an_ensemble_of_families_fools_both(trained, photographs):
     pair = [trained("yolox"), trained("nanodet")]
     result = trompe.attack(photographs[0], trompe.Request("dog", "largest"), pair, steps=40)
     assert [verdict.hit for verdict in result.verdicts] == [True, True]
-
-
-def constant_graph(path, *outputs, shape=(1, 3, 64, 64)):
-    make = onnx.helper
-    values = [onnx.numpy_helper.from_array(np.float32(output)) for output in outputs]
-    names = [f"output{number}" for number in range(len(values))]
-    graph = make.make_graph(
-        [make.make_node("Constant", [], [n], value=v) for n, v in zip(names, values, strict=True)],
-        "constant",
-        [make.make_tensor_value_info("images", onnx.TensorProto.FLOAT, shape)],
-        [make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names],
-    )
-    onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 13)], ir_version=8), path)
-    return path
 
 
 def test_one_class_with_a_chance_of_exactly_one_is_not_read_as_detections(tmp_path):

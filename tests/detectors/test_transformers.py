@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ from detectors import proofs, references
 from detectors.proofs import PHOTO, TALL, refusal
 
 import trompe
-from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.surrogate import Surrogate, as_tensor
 from trompe.values.images import coffee, resized
 
 NAMES = ["N/A", "person", "cup", "N/A", "zebra"]
@@ -144,6 +145,98 @@ def test_size_replaces_the_shorter_side(detr):
     assert Surrogate.of(smaller).network.frame(100, 150).size == (64, 96)
     assert smaller.fingerprint != detr.detector.fingerprint
     assert "size" in refusal(trompe.load_detector, f"hf:{detr.folder},size=0")
+
+
+def test_boxes_are_shares_of_the_padded_canvas_that_the_processor_trains_on(detr, tmp_path):
+    sizes = {"max_height": 96, "max_width": 96}
+    processor = hf.DetrImageProcessor(size=sizes, pad_size={"height": 96, "width": 96})
+    image, box = resized(PHOTO, 600, 400), [200, 250, 300, 350]
+    objects = [{"bbox": [200, 250, 100, 100], "category_id": 2, "area": 1e4}]
+    annotations = {"image_id": 0, "annotations": objects}
+    (taught,) = processor(image, annotations=annotations, return_tensors="pt")["labels"]
+    model = copy.deepcopy(detr.model).requires_grad_(False)  # one that has learnt just that
+    for layer, bias in [
+        (model.bbox_predictor.layers[-1], taught["boxes"][0].logit()),
+        (model.class_labels_classifier, 9 * torch.eye(6)[2]),
+    ]:
+        layer.weight[:], layer.bias[:] = 0, bias
+    model.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    for options in ("", ",size=192"):
+        detector = trompe.load_detector(f"hf:{tmp_path}{options},precision=float32", device="cpu")
+        assert detector(image).objects[0].box == pytest.approx(box, abs=0.1)
+        (found,) = Surrogate.of(detector).candidates([as_tensor(image, "cpu").float()])
+        assert found.boxes[0].tolist() == pytest.approx(box, abs=0.1)
+    unpadded = trompe.load_detector(f"hf:{tmp_path},padded_boxes=false")
+    assert unpadded(image).objects[0].box == pytest.approx([200, 166.7, 300, 233.3], abs=0.1)
+    assert unpadded.fingerprint != trompe.load_detector(f"hf:{tmp_path}").fingerprint
+
+
+@pytest.mark.parametrize(
+    ("kind", "resample"), [("Detr", 2), ("Detr", 3), ("Detr", 0), ("RfDetr", 2)], ids=str
+)
+def test_the_surrogate_resizes_as_the_processor_does(detr, kind, resample):
+    size = {"height": 48, "width": 64}
+    processor = getattr(hf, f"{kind}ImageProcessor")(size=size, resample=resample)
+    surrogate = Surrogate.of(trompe.wrap(detr.model, processor, device="cpu"))
+    ours = surrogate.canvas(as_tensor(PHOTO, "cpu").float(), surrogate.network.frame(101, 150))
+    theirs = processor(PHOTO, do_normalize=False, return_tensors="pt")["pixel_values"] * 255
+    assert (ours - theirs).abs().mean() < (0.001 if kind == "RfDetr" else 0.3)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_labels_go_by_their_numbers(tiny, first):
+    model = copy.deepcopy(tiny.model)
+    model.config.id2label = {n: NAMES[n] for n in range(first, 5) if n != 3}
+    assert trompe.wrap(model, tiny.processor, device="cpu")(PHOTO) == tiny.detector(PHOTO)
+
+
+def test_lw_detrs_native_loss_is_finite_where_a_chance_rounds_to_one():
+    torch.manual_seed(0)
+    backbone = hf.LwDetrViTConfig(
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        image_size=128,
+        num_windows=4,
+        out_indices=[1],
+    )
+    config = hf.LwDetrConfig(
+        backbone_config=backbone,
+        projector_scale_factors=[1.0],
+        d_model=32,
+        decoder_layers=2,
+        decoder_ffn_dim=32,
+        num_queries=10,
+        group_detr=1,
+        id2label=dict(enumerate(["person", "cup"])),
+    )
+    model = hf.LwDetrForObjectDetection(config)
+    torch.nn.init.constant_(model.class_embed.bias, 8)
+    processor = hf.DeformableDetrImageProcessor(size={"height": 128, "width": 128})
+    pixels = as_tensor(PHOTO, "cpu").float().requires_grad_()
+    exact, halved = (
+        trompe.wrap(model, processor, device="cpu", precision=precision)
+        for precision in ("float32", "bfloat16")
+    )
+    plan = proofs.relabelling(exact)
+    expected, loss = (Surrogate.of(one).training_loss(pixels, plan) for one in (exact, halved))
+    assert loss.item() == pytest.approx(expected.item(), rel=0.05)
+    assert torch.autograd.grad(loss, pixels)[0].isfinite().all()
+
+
+def test_a_folder_that_names_its_backbone_contacts_no_host(tmp_path):
+    named = {"backbone": "test_resnet", "backbone_kwargs": {"out_indices": [4]}}
+    backbone = hf.TimmBackboneConfig(backbone=named["backbone"], **named["backbone_kwargs"])
+    hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, **SMALL)).save_pretrained(
+        tmp_path
+    )
+    hf.DetrImageProcessor(**ANY_SIZE).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | named | {"backbone_config": None}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    proofs.assert_undisturbed(tmp_path, f"hf:{tmp_path}")
+    (tmp_path / "config.json").write_text(json.dumps(config | {"backbone": "someone/absent"}))
+    assert "hf download someone/absent" in refusal(trompe.load_detector, f"hf:{tmp_path}")
 
 
 def test_loading_is_silent_and_leaves_the_logging_as_it_was(detr, capfd):

@@ -1,5 +1,6 @@
 from functools import cache
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -39,6 +40,7 @@ def checkpoint(library, tmp_path_factory):
         }[architecture.partition("-")[2]]
         model = kind(f"{architecture}.yaml", nc=count, verbose=False)
         model.names = dict(enumerate(LABELS[:count]))
+        model.kpt_shape = model.yaml.get("kpt_shape")  # as its trainer records it
         targets = {}
         for name, branch in model.model[-1].named_children():
             if name.endswith(("cv2", "cv3")):
@@ -100,6 +102,25 @@ def test_checkpoint(library, checkpoint, architecture, end_to_end):
     proofs.assert_is_surrogate(exact, halved)
     proofs.assert_attack_moves_target(exact)
     proofs.assert_native_loss_falls(exact)
+
+
+def test_anchors_are_exact_in_bfloat16_on_a_wide_canvas(checkpoint):
+    name = f"ultralytics:{checkpoint('yolov8n')},size=1536"
+    canvas = torch.full((1, 3, 32, 1536), 114.0)
+    exact, halved = (Surrogate.of(one).network(canvas)[0].boxes for one in in_both_precisions(name))
+    cells = slice(128, 192)  # of the first row, past 1,024 pixels
+    assert (exact[cells, 0] - halved[cells, 0]).diff().abs().max() < 2
+
+
+def test_an_old_ultralytics_is_refused(library, monkeypatch):
+    monkeypatch.setattr(library, "__version__", "8.4.99")
+    assert "pip install -U ultralytics" in refusal(import_ultralytics.__wrapped__)
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_checkpoint(checkpoint, monkeypatch):
+    name = f"ultralytics:{checkpoint('yolov8n')}"
+    monkeypatch.setattr("shutil.copyfile", Mock(side_effect=OSError(28, "No space left on device")))
+    assert refusal(trompe.load_detector, name).endswith("No space left on device")
 
 
 def test_a_model_in_use_can_be_wrapped_and_is_left_alone(library, checkpoint):

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
@@ -20,6 +20,24 @@ if TYPE_CHECKING:
 
 UNUSED_LABELS = ("", "n/a", "__background__")
 Side = Annotated[int, Field(ge=32, le=8192)]  # the option `size`
+
+
+def _for_each_channel(given: Any) -> Any:
+    parts = given if isinstance(given, list | tuple) else str(given).split("/")
+    if len(parts) not in (1, 3):
+        raise ValueError("give one number, or three, as in 123.7/116.3/103.5")
+    return list(parts) * (3 // len(parts))
+
+
+def _in_grey_levels(deviations: tuple[float, ...]) -> tuple[float, ...]:
+    if min(deviations) < 1:
+        raise ValueError("it is in grey levels, at least 1; multiply 0.229 and the like by 255")
+    return deviations
+
+
+# The options `mean` and `std`.
+Levels = Annotated[tuple[FiniteFloat, ...], BeforeValidator(_for_each_channel)]
+Deviations = Annotated[Levels, AfterValidator(_in_grey_levels)]
 
 
 class Predictions(NamedTuple):
@@ -51,6 +69,10 @@ class Detector:
     def build_network(self) -> "Network":
         """A private, differentiable copy of the model."""
         raise NotImplementedError
+
+    def check_pixels(self, image: Image) -> str | None:
+        """Where we choose how the model is fed: how, and what a trial shows. Raises if wrongly."""
+        return None
 
     def detect(self, image: ImageLike, threshold: float | None = None) -> Scene:
         """What the detector reports, by falling score."""

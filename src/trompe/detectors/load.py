@@ -27,6 +27,8 @@ FAMILIES = {
     "yolox": "trompe.detectors.onnx.detector:yolox",
     "nanodet": "trompe.detectors.onnx.detector:nanodet",
     "yolov5": "trompe.detectors.onnx.detector:yolov5",
+    "picodet": "trompe.detectors.onnx.detector:picodet",
+    "yolov6": "trompe.detectors.onnx.detector:yolov6",
     "yolov8": "trompe.detectors.onnx.detector:yolov8",
     "yolo11": "trompe.detectors.onnx.detector:yolov8",
     "yolo26": "trompe.detectors.onnx.detector:yolo26",

@@ -56,6 +56,7 @@ class Network:
 
     hardware: Hardware
     fill: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    interpolation = "bilinear"
     antialias = False
     has_attention = False
     resizes_in_8_bits = True

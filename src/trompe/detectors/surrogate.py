@@ -81,10 +81,13 @@ class Surrogate:
         picture = image[None].to(self.device)
         if picture.shape[2:] != frame.size:
             picture = functional.interpolate(
-                picture, frame.size, mode="bilinear", antialias=self.network.antialias
+                picture,
+                frame.size,
+                mode=self.network.interpolation,
+                antialias=self.network.antialias,
             )
             if self.network.resizes_in_8_bits:
-                picture = picture + (picture.round() - picture).detach()
+                picture = picture + (picture.round().clamp(0, 255) - picture).detach()
         if frame.size == frame.canvas:
             return picture
         fill = picture.new_tensor(self.network.fill)[:, None, None]

@@ -2,24 +2,26 @@
 
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from pickle import UnpicklingError
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torchvision import models
 from torchvision.models import detection
 from torchvision.models.detection import ssdlite
 from torchvision.models.detection.image_list import ImageList
-from torchvision.ops import box_iou
+from torchvision.ops import FrozenBatchNorm2d, box_iou
 
-from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Side
 from trompe.detectors.fast.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, Targets, softmax_log_odds
 from trompe.detectors.surrogate import as_tensor
 from trompe.detectors.weights import weights_digest
-from trompe.errors import TrompeError, explained, suggestion
+from trompe.errors import TrompeError, explained, one_line, suggestion
 from trompe.storage.files import require_file
 from trompe.values.images import Image
 
@@ -35,6 +37,9 @@ def load(
     *,
     weights: str | None = None,
     size: Side | None = None,
+    mean: Levels | None = None,
+    std: Deviations | None = None,
+    norm_eps: Annotated[float, Field(ge=0, le=1)] | None = None,
 ) -> Detector:
     """`size` replaces the shorter side to which the model resizes."""
     known = [name for name in models.list_models(detection) if not name.startswith("keypoint")]
@@ -55,7 +60,17 @@ def load(
         transform = model.transform
         transform.max_size = round(transform.max_size * size / transform.min_size[-1])
         transform.min_size = (size,)
-    return TorchvisionDetector(f"torchvision:{source}", model, hardware, labels)
+    if mean:
+        model.transform.image_mean = [level / 255 for level in mean]
+    if std:
+        model.transform.image_std = [level / 255 for level in std]
+    for layer in model.modules():
+        if norm_eps is not None and isinstance(layer, FrozenBatchNorm2d):
+            layer.eps = norm_eps
+    detector = TorchvisionDetector(f"torchvision:{source}", model, hardware, labels)
+    stated = {"mean": mean, "std": std, "norm_eps": norm_eps}
+    detector.identity |= {key: str(value) for key, value in stated.items() if value is not None}
+    return detector
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:
@@ -68,6 +83,8 @@ def _read_state(path: Path) -> dict[str, Tensor]:
         for prefix in ("module.", "model.", "_orig_mod."):
             state = {key.removeprefix(prefix): value for key, value in state.items()}
     except Exception as error:
+        if not isinstance(error, UnpicklingError | AttributeError):  # unreadable, or cut short
+            raise TrompeError(f"cannot read {path}: {one_line(error)}") from error
         raise TrompeError(
             f"{path} does not load as weights only; "
             "save it with torch.save(model.state_dict(), FILE)"

@@ -1,5 +1,7 @@
 """Detectors of transformers: DETR and YOLOS (softmax), RT-DETR and its kin (sigmoid)."""
 
+import copy
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,13 @@ from trompe.detectors.fast.kernels import quickest_kernels
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, Targets, corners, softmax_log_odds
-from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
+from trompe.detectors.surrogate import as_tensor
+from trompe.detectors.weights import checked_classes, weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
 from trompe.storage.hub import load_pretrained
 from trompe.values.images import Image
+from trompe.values.labels import tidy_label
 
 _PROBE_SIDE = 256  # gives two-stage models more cells than they have queries
 
@@ -32,6 +36,7 @@ def load(
     labels: list[str] | None,
     *,
     size: Side | None = None,
+    padded_boxes: bool = True,
 ) -> Detector:
     """`size` replaces the shorter side, or both sides, to which the processor resizes."""
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
@@ -44,31 +49,65 @@ def load(
     processor = load_pretrained(AutoImageProcessor, place)
     if size is not None:
         sides = {key: side for key, side in dict(processor.size).items() if side}
-        scaled = {key: round(side * size / min(sides.values())) for key, side in sides.items()}
-        processor = load_pretrained(AutoImageProcessor, place, size=scaled)
-    return TransformersDetector(f"hf:{source}", model, processor, hardware, labels)
+        shorter, padded = min(sides.values()), _padded_size(processor)
+        scaled = {"size": {key: round(side * size / shorter) for key, side in sides.items()}}
+        if padded:
+            scaled["pad_size"] = {
+                "height": round(padded[0] * size / shorter),
+                "width": round(padded[1] * size / shorter),
+            }
+        processor = load_pretrained(AutoImageProcessor, place, **scaled)
+    return TransformersDetector(f"hf:{source}", model, processor, hardware, labels, padded_boxes)
 
 
 class TransformersDetector(Detector):
+    """A processor with a `pad_size` trains boxes as shares of the padded canvas. `padded_boxes`
+    is false for a model that was given that processor only after its training.
+    """
+
     def __init__(
-        self, name: str, model: Any, processor: Any, hardware: Hardware, labels: list[str] | None
+        self,
+        name: str,
+        model: Any,
+        processor: Any,
+        hardware: Hardware,
+        labels: list[str] | None,
+        padded_boxes: bool = True,
     ) -> None:
         self.model: Any = private_copy(model, hardware.device)
         self.processor, self.hardware = processor, hardware
-        count = model.config.num_labels
-        classes = checked_classes(labels or names_in_order(model.config.id2label), count, name)
-        self.takes_any_size = bool(dict(processor.size).get("shortest_edge"))
+        self.padded = _padded_size(processor)
+        sides = dict(processor.size)
+        is_filled = self.padded == (sides.get("height"), sides.get("width"))
+        self.box_extent = self.padded if padded_boxes and not is_filled else None
+        self.takes_any_size = bool(sides.get("shortest_edge"))
+        self.resized_size = lru_cache(maxsize=1024)(self._resized_size)
         with torch.no_grad(), explained(f"{name} fails on its own processor's output"):
-            logits = self.probe(self.model)
-            self._kernels = quickest_kernels(lambda: self.probe(self.model), logits)
-        self.softmax = logits.shape[-1] == count + 1  # one for "no object"
+            outputs = self._on_noise(self.model)
+            self._kernels = quickest_kernels(lambda: self.probe(self.model), outputs.logits)
+            self.softmax = _takes_softmax(processor, outputs)
+        count = outputs.logits.shape[-1] - self.softmax  # one for "no object"
+        # By number, as transformers names them: a table may start at 1, or have gaps.
+        table = {int(number): label for number, label in model.config.id2label.items()}
+        own = [tidy_label(str(table.get(number, "N/A"))) for number in range(count)]
         identity = {"weights": weights_digest(self.model), "resizing": digest(processor.to_dict())}
+        if self.box_extent:
+            identity["boxes"] = "padded"
+        classes = checked_classes(labels or own, count, name)
         super().__init__(name, classes, 0.7 if self.softmax else 0.5, identity)
 
+    def _on_noise(self, model: Any) -> Any:
+        """The picture is kept small if the model takes any size."""
+        resize = not self.takes_any_size or bool(self.padded)
+        return model(**self.inputs(_noise(_PROBE_SIDE), do_resize=resize))
+
     def probe(self, model: Any) -> Tensor:
-        """The logits for a picture of noise, kept small if the model takes any size."""
-        noise = np.random.default_rng(0).integers(0, 256, (_PROBE_SIDE, _PROBE_SIDE, 3), np.uint8)
-        return model(**self.inputs(noise, do_resize=not self.takes_any_size)).logits
+        return self._on_noise(model).logits
+
+    def _resized_size(self, height: int, width: int) -> tuple[int, int]:
+        blank = np.zeros((height, width, 3), np.uint8)
+        rows, columns = self.inputs(blank, do_pad=False)["pixel_values"].shape[2:]
+        return rows, columns
 
     def inputs(self, image: Image, **options: Any) -> Any:
         picture = PIL.Image.fromarray(image)
@@ -79,8 +118,12 @@ class TransformersDetector(Detector):
         inputs = self.inputs(image)
         with self._kernels():
             outputs = self.model(**inputs)
+        height, width = extent = image.shape[:2]
+        if self.box_extent:
+            rows, columns = self.resized_size(height, width)
+            extent = height * self.box_extent[0] / rows, width * self.box_extent[1] / columns
         (found,) = self.processor.post_process_object_detection(
-            outputs, threshold=threshold, target_sizes=[image.shape[:2]]
+            outputs, threshold=threshold, target_sizes=[extent]
         )
         return Predictions(*(found[key].cpu().numpy() for key in ("boxes", "scores", "labels")))
 
@@ -88,13 +131,50 @@ class TransformersDetector(Detector):
         return _Network(self)
 
 
+def _padded_size(processor: Any) -> tuple[int, int] | None:
+    padded = getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None)
+    return (padded["height"], padded["width"]) if padded else None
+
+
+def _takes_softmax(processor: Any, outputs: Any) -> bool:
+    """Equal logits share a softmax's chance, where a sigmoid gives each nearly all."""
+    equal = copy.copy(outputs)
+    equal.logits = torch.full_like(outputs.logits, 5)
+    (found,) = processor.post_process_object_detection(equal, threshold=0.9, target_sizes=[(1, 1)])
+    return not len(found["scores"])
+
+
+def _noise(side: int) -> Image:
+    return np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+
+
+def _finite(loss_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Some take log(1 − p) of a chance that rounds to 1, and are then tried again in float64."""
+
+    def widened(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: widened(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [widened(item) for item in value]
+        return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+    def loss(*arguments: Any, **options: Any) -> Any:
+        found = loss_function(*arguments, **options)
+        if found[0].isfinite():
+            return found
+        return loss_function(*widened(arguments), **widened(options))
+
+    return loss
+
+
 class _Network(Network):
-    antialias = True
     has_attention = True
 
     def __init__(self, detector: TransformersDetector) -> None:
         self.detector, self.hardware = detector, detector.hardware
-        self.model: Any = freeze(with_norms_folded(detector.model, detector.probe), self.hardware)
+        model: Any = freeze(with_norms_folded(detector.model, detector.probe), self.hardware)
+        model.loss_function = _finite(model.loss_function)
+        self.model = model
         # The processor's normalisation is affine, so black and white give all of it.
         black, white = (
             detector.inputs(np.full((32, 32, 3), level, np.uint8))["pixel_values"][:, :, :1, :1]
@@ -102,22 +182,37 @@ class _Network(Network):
         )
         self.shift, self.scale = black, (white - black) / 255
         self.takes_any_size = detector.takes_any_size
-        self._sizes = lru_cache(maxsize=1024)(self._processed_size)
+        self._learn_resizing()
 
-    def _processed_size(self, height: int, width: int) -> tuple[int, int]:
-        blank = np.zeros((height, width, 3), np.uint8)
-        rows, columns = self.detector.inputs(blank, do_pad=False)["pixel_values"].shape[2:]
-        return rows, columns
+    def _learn_resizing(self) -> None:
+        """From the processor's output, as no setting says that RF-DETR's does not antialias."""
+        noise = _noise(round(1.3 * max(self.detector.resized_size(_PROBE_SIDE, _PROBE_SIDE))))
+        theirs = (
+            self.detector.inputs(noise, do_pad=False)["pixel_values"] - self.shift
+        ) / self.scale
+        picture = as_tensor(noise, theirs.device)[None].float()
+
+        def error(way: tuple[str, bool]) -> float:
+            ours = functional.interpolate(picture, theirs.shape[2:], mode=way[0], antialias=way[1])
+            return float((ours - theirs).abs().mean())
+
+        ways = [(mode, smooth) for mode in ("bilinear", "bicubic") for smooth in (True, False)]
+        self.interpolation, self.antialias = min([*ways, ("nearest-exact", False)], key=error)
+        self.resizes_in_8_bits = bool((theirs - theirs.round()).abs().mean() < 0.1)
 
     def frame(self, height: int, width: int) -> Frame:
-        return Frame.stretched(height, width, self._sizes(height, width))
+        return Frame.stretched(height, width, self.detector.resized_size(height, width))
+
+    def _extent(self, canvases: Tensor) -> Tensor:
+        """What the model's boxes are shares of."""
+        height, width = self.detector.box_extent or canvases.shape[2:]
+        return canvases.new_tensor([width, height, width, height])
 
     def _run(self, canvases: Tensor, **extra: Any) -> Any:
         pixels = canvases * self.scale + self.shift
-        processor = self.detector.processor
-        if getattr(processor, "do_pad", False) and (padded := getattr(processor, "pad_size", None)):
-            spare = (0, padded["width"] - pixels.shape[3], 0, padded["height"] - pixels.shape[2])
-            if "pixel_mask" in processor.model_input_names:
+        if padded := self.detector.padded:
+            spare = (0, padded[1] - pixels.shape[3], 0, padded[0] - pixels.shape[2])
+            if "pixel_mask" in self.detector.processor.model_input_names:
                 extra["pixel_mask"] = functional.pad(torch.ones_like(pixels[:, 0]), spare).long()
             pixels = functional.pad(pixels, spare)
         with self.hardware.autocast():
@@ -128,17 +223,12 @@ class _Network(Network):
         logits = outputs.logits.float()
         if self.detector.softmax:
             logits = softmax_log_odds(logits)[..., :-1]
-        boxes = corners(outputs.pred_boxes.float()) * _extent(canvases)
+        boxes = corners(outputs.pred_boxes.float()) * self._extent(canvases)
         return [Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits, strict=True)]
 
     def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:
-        boxes = targets[0] / _extent(canvas)
+        boxes = targets[0] / self._extent(canvas)
         centres = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
         return self._run(
             canvas, labels=[{"class_labels": targets[1], "boxes": centres}]
         ).loss.float()
-
-
-def _extent(canvases: Tensor) -> Tensor:
-    height, width = canvases.shape[2:]
-    return canvases.new_tensor([width, height, width, height])

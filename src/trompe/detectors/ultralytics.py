@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import re
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 
@@ -24,20 +26,23 @@ from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates, Targets, corners
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
-from trompe.errors import TrompeError, needs_extra
+from trompe.errors import TrompeError, explained, needs_extra, one_line
 from trompe.storage.files import require_file
 from trompe.values.images import Image
+
+_OLDEST = "8.4.174"  # earlier ones scale boxes back, or pick YOLO26's head, by other rules
 
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """As it starts up, Ultralytics sets variables and threads, and draws random numbers."""
-    environment, threads = dict(os.environ), torch.get_num_threads()
+    environment, threads, drawn = dict(os.environ), torch.get_num_threads(), random.getstate()
     try:
         with torch.random.fork_rng([]):
             yield
     finally:
         torch.set_num_threads(threads)
+        random.setstate(drawn)
         for key in os.environ.keys() - environment.keys():
             del os.environ[key]
         os.environ.update(environment)
@@ -56,6 +61,8 @@ def import_ultralytics() -> Any:
                 import ultralytics.models
     PIL.Image.open, torch.save = open_picture, save
     cv2.setNumThreads(threads)
+    if [*map(int, re.findall(r"\d+", ultralytics.__version__))] < [*map(int, _OLDEST.split("."))]:
+        raise TrompeError(f"Ultralytics is older than {_OLDEST}; pip install -U ultralytics")
     return ultralytics
 
 
@@ -80,19 +87,19 @@ def load(
 
 def _read(path: Path) -> Any:
     library = import_ultralytics()
-    tasks = library.nn.tasks
-    if not hasattr(tasks, "SAFE_LOAD"):
-        raise TrompeError("this Ultralytics cannot load weights only; pip install -U ultralytics")
-    try:
-        # It read its environment long ago if the user imported it before us.
-        with patch.object(tasks, "SAFE_LOAD", True), tempfile.TemporaryDirectory() as folder:
-            # It rewrites some names, such as "it's.pt" and "yolov5n.pt", and then downloads them.
-            return library.YOLO(shutil.copyfile(path, Path(folder) / "checkpoint.pt"))
-    except Exception as error:
-        raise TrompeError(
-            f"{path} is not an Ultralytics checkpoint that loads as weights only; "
-            "export it to ONNX where it was trained"
-        ) from error
+    with tempfile.TemporaryDirectory() as folder:
+        # It rewrites some names, such as "it's.pt" and "yolov5n.pt", and then downloads them.
+        with explained(f"cannot copy {path} into {tempfile.gettempdir()}"):
+            renamed = shutil.copyfile(path, Path(folder) / "checkpoint.pt")
+        try:
+            # It read its environment long ago if the user imported it before us.
+            with patch.object(library.nn.tasks, "SAFE_LOAD", True):
+                return library.YOLO(renamed)
+        except Exception as error:
+            raise TrompeError(
+                f"{path} is not an Ultralytics checkpoint that loads as weights only "
+                f"({shorten(one_line(error), 120)}); export it to ONNX where it was trained"
+            ) from error
 
 
 class UltralyticsDetector(Detector):
@@ -147,6 +154,8 @@ class _Network(Network):
         self.model.args = library.cfg.get_cfg()  # the weights of the loss's terms
         self._loss = library.utils.loss.v8DetectionLoss(self.model)  # before its parameters go
         head.postprocess = lambda everything: everything.transpose(1, 2)  # not just the top 300
+        # It makes its anchors in its inputs' precision, and bfloat16 has no halves past 128 cells.
+        head.register_forward_pre_hook(lambda _, inputs: ([level.float() for level in inputs[0]],))
         head.shape = None  # its cached grid was made in inference mode
         prefix = f"model.{len(model.model) - 1}"
         in_head = (name for name, _ in head.named_modules(prefix=prefix))

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
+from unittest.mock import patch
 
 from trompe.errors import TrompeError, explained, one_line
 
@@ -14,13 +15,13 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
     """`loader.from_pretrained(name)`, which asks the hub only for what is not on disk."""
     load = partial(loader.from_pretrained, name, trust_remote_code=False, **options)
     if Path(name).is_dir():
-        with explained(f"cannot load the model in {name}"), _quiet():
+        with explained(f"cannot load the model in {name}"), _quiet(), _offline():
             return load(local_files_only=True)
     if Path(name).is_file():
         raise TrompeError(f"{name} is a file; name the folder that save_pretrained wrote")
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise TrompeError(f"no such folder: {name}")
-    with explained(f"cannot load {name}"), _quiet(), suppress(OSError, ValueError):  # not cached
+    with explained(f"cannot load {name}"), _quiet(), _offline(), suppress(OSError, ValueError):
         return load(local_files_only=True)
     try:
         with _quiet(keep_progress=True):
@@ -32,6 +33,27 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
         ) from error
     except Exception as error:
         raise TrompeError(f"cannot load {name}: {one_line(error)}") from error
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """`local_files_only` does not reach a backbone that a model's settings name."""
+    import huggingface_hub as hub
+
+    def is_cached(_: Any, name: str, **__: Any) -> bool:
+        """Otherwise transformers takes it for one of timm's, whose names have no owner."""
+        found = isinstance(hub.try_to_load_from_cache(name, "config.json"), str)
+        if not found and "/" in name:
+            raise OSError(
+                f"its backbone's settings are not cached; run hf download {name} config.json"
+            )
+        return found
+
+    with (
+        patch.object(hub.constants, "HF_HUB_OFFLINE", True),
+        patch.object(hub.HfApi, "repo_exists", is_cached),
+    ):
+        yield
 
 
 @contextmanager

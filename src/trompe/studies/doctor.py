@@ -32,6 +32,12 @@ class Check(NamedTuple):
 
 def examine(detector: Detector, image: Image) -> Iterator[Check]:
     yield _labels(detector.labels)
+    try:
+        if finding := detector.check_pixels(image):
+            yield Check("pixels", True, finding)
+    except TrompeError as error:
+        yield Check("pixels", False, str(error))
+        return  # all that follows would be of a misfed network
     scene = detector.detect(image)
     found = ", ".join(f"{o.label} {o.score:.2f}" for o in scene.objects[:5])
     count = f"{len(scene.objects)} over {detector.threshold:g}"

@@ -1,92 +1,111 @@
-"""An ONNX export as a victim."""
+"""An ONNX export as a victim: fed and read as its options say, or else as its family is."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor
-from torchvision.ops import batched_nms, clip_boxes_to_image
+from pydantic import BeforeValidator, Field
 
-from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Side
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Network
-from trompe.detectors.onnx.export import Export, detection_rows
-from trompe.detectors.onnx.families import FAMILIES, YOLO26, Family
-from trompe.detectors.onnx.heads import Decoded
+from trompe.detectors.onnx.export import Export
+from trompe.detectors.onnx.families import FAMILIES, NANODET, PICODET, Channels, Family, Resize
+from trompe.detectors.onnx.trial import Trial, crops
 from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, needs_extra
 from trompe.values.images import Image
 from trompe.values.labels import COCO_LABELS
 
-_MAX_CANDIDATES = 30_000
+_INTERPOLATIONS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+_CONVENTIONS = ("pixels", "resize", "fill", "sigmoid", "cell_offset")
+_ANY_SPELLING = BeforeValidator(lambda word: str(word).lower().replace("center", "centre"))
 
 
 class OnnxDetector(Detector):
+    """`stated` holds the options that the user gave. They are taken at their word."""
+
     def __init__(
-        self, export: Export, hardware: Hardware, labels: list[str] | None, agnostic: bool
+        self,
+        path: Path,
+        usual: Family,
+        hardware: Hardware,
+        labels: list[str] | None,
+        stated: dict[str, Any],
     ) -> None:
-        self.export, self.hardware, self.agnostic = export, hardware, agnostic
-        self.family = export.family
-        count = export.class_count or len(export.names or ()) or None
-        names = labels or export.names
-        if names is None and count not in (len(COCO_LABELS), None):
-            raise TrompeError(f"{export.path} has {count} classes; name them with labels=FILE")
-        if names is None and count is None:
-            raise TrompeError(f"{export.path} does not name its classes; do so with labels=FILE")
-        classes = names or list(COCO_LABELS)
-        settings = {
-            "family": self.family.name,
-            "size": list(self.export.canvas),
-            "nms": self.family.nms,
-        }
-        identity = {"weights": export.digest(), **settings, "agnostic": agnostic}
-        classes = checked_classes(classes, count or len(classes), str(export.path))
+        family = _with_options(usual, stated)
+        export = Export(path, family, stated.get("size"), len(labels or ()), hardware.device)
+        self.export, self.hardware, self._trial = export, hardware, Trial(export)
+        settings = {"size": list(export.canvas), "nms": family.nms, "agnostic": family.agnostic}
+        identity = {"weights": export.digest(), "family": family.name, **settings}
         super().__init__(
-            f"{self.family.name}:{export.path}", classes, self.family.threshold, identity
+            f"{family.name}:{path}", _classes(export, labels), family.threshold, identity
         )
+        self._knows_samples = all(label in self.labels for label in ("person", "cup", "cat"))
+        if usual in (NANODET, PICODET) and not export.gives_detections:
+            usual = self._settle_variant(usual, stated)
+        # Only departures are named, so that stating what is usual redoes no stored work.
+        for name in _CONVENTIONS:
+            if (value := getattr(export.family, name)) != getattr(usual, name):
+                self.identity[name] = str(value)
+        if not stated.keys() & {"mean", "std"}:
+            self._trial.begin(colours_too=self._knows_samples and "channels" not in stated)
+
+    def _settle_variant(self, usual: Family, stated: dict[str, Any]) -> Family:
+        """NanoDet, NanoDet-Plus and PicoDet share a head. Returns what its levels alone suggest."""
+        export, names = self.export, " ".join(self.export.output_names)
+        is_single, from_nanodet = len(export.output_names) == 1, "cls_pred_stride" in names
+        if usual is PICODET:
+            if from_nanodet:
+                raise TrompeError(f"{export.path} has NanoDet's outputs; try nanodet:{export.path}")
+            return usual
+        from_paddle = ".tmp_" in names
+        like_picodet = from_paddle or (
+            export.has_four_levels and not is_single and not from_nanodet
+        )
+        if like_picodet and "cell_offset" not in stated:
+            raise TrompeError(
+                f"{export.path} has PicoDet's outputs; try picodet:{export.path}, "
+                "or if it is a NanoDet, add cell_offset=0.5"
+            )
+        if is_single:  # NanoDet-Plus writes one output, but so do later exports of NanoDet
+            offset = (
+                stated["cell_offset"] if "cell_offset" in stated else self._trial.cell_offset(0)
+            )
+            is_plus = offset == 0 or export.has_four_levels
+            resize = stated.get("resize", "stretch" if is_plus else "centre")
+            export.family = replace(export.family, cell_offset=offset, resize=resize)
+        if not export.has_four_levels:
+            return usual
+        return replace(usual, cell_offset=0, resize="stretch" if is_single else "centre")
+
+    def check_pixels(self, image: Image) -> str | None:
+        trial, pixels = Trial(self.export), self.export.family.pixels
+        if not trial.possible:
+            return None
+        confirmed = [trial.confirms_scale(), trial.confirms_scale(crops(image))]
+        if confirmed[0] and self._knows_samples:
+            trial.check_colours()
+        finding = "its objects survive a mirror" if any(confirmed) else "too little is seen to tell"
+        return f"{pixels},resize={self.export.family.resize}: {finding}"
 
     def predict(self, image: Image, threshold: float) -> Predictions:
-        frame = self.export.frame(*image.shape[:2])
+        self._trial.watch(image)
+        family, frame = self.export.family, self.export.frame(*image.shape[:2])
         left, right, top, bottom = frame.padding
-        picture = cv2.resize(image, frame.size[::-1], interpolation=cv2.INTER_LINEAR)
-        fill = (self.family.fill,) * 3
+        interpolation = _INTERPOLATIONS[family.interpolation]
+        picture = cv2.resize(image, frame.size[::-1], interpolation=interpolation)
         picture = cv2.copyMakeBorder(
-            picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=fill
+            picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(family.fill,) * 3
         )
         canvas = torch.from_numpy(picture).permute(2, 0, 1)[None].contiguous().float()
-        outputs = self.export(self.family.normalised(canvas))
-        if self.export.gives_detections:
-            rows = detection_rows(outputs)
-            rows = rows[rows[:, 4] > threshold]
-            boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5].long()
-        else:
-            boxes, scores, classes = self._suppressed(
-                self.family.decode(outputs, frame.canvas), threshold
-            )
+        boxes, scores, classes = self.export.detections(canvas, threshold, family)
         boxes_in_image = frame.to_image(boxes.numpy().astype(np.float64))
         return Predictions(boxes_in_image, scores.numpy(), classes.numpy())
-
-    def _suppressed(self, decoded: Decoded, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
-        boxes, chances = decoded.boxes[0], decoded.chances[0]
-        if decoded.objectness is not None:
-            alive = decoded.objectness[0] > threshold
-            boxes, chances = boxes[alive], chances[alive] * decoded.objectness[0][alive, None]
-        if self.family.clips_before_nms:
-            boxes = clip_boxes_to_image(boxes, self.export.canvas)
-        passing = chances > threshold
-        if not self.family.multi_label:
-            passing &= torch.arange(chances.shape[1]) == chances.argmax(1, keepdim=True)
-        rows, classes = passing.nonzero(as_tuple=True)
-        best = chances[rows, classes].argsort(descending=True, stable=True)[:_MAX_CANDIDATES]
-        boxes, scores, classes = boxes[rows[best]], chances[rows, classes][best], classes[best]
-        groups = torch.zeros_like(classes) if self.agnostic else classes
-        kept = batched_nms(boxes, scores, groups, self.family.nms)[: self.family.max_objects]
-        return boxes[kept], scores[kept], classes[kept]
 
     def build_network(self) -> Network:
         with needs_extra("onnx", "an ONNX surrogate"):
@@ -94,6 +113,28 @@ class OnnxDetector(Detector):
 
         free_batch = self.hardware.device.type != "cpu"  # no gain on a CPU
         return OnnxNetwork(self.export, self.classes, self.hardware, free_batch)
+
+
+def _with_options(family: Family, stated: dict[str, Any]) -> Family:
+    if "cell_offset" in stated and family not in (NANODET, PICODET):
+        raise TrompeError(f"cell_offset= is for nanodet: and picodet:, not {family.name}:")
+    pixels = family.pixels
+    if stated.get("channels", pixels.channels) != pixels.channels:
+        pixels = pixels.swapped()
+    pixels = replace(pixels, **{key: stated[key] for key in ("mean", "std") if key in stated})
+    own = {key: value for key, value in stated.items() if hasattr(family, key)}
+    return replace(family, pixels=pixels, **own)
+
+
+def _classes(export: Export, labels: list[str] | None) -> list[str]:
+    count = export.class_count or len(export.names or ()) or None
+    names = labels or export.names
+    if names is None and count is None:
+        raise TrompeError(f"{export.path} does not name its classes; do so with labels=FILE")
+    if names is None and count != len(COCO_LABELS):
+        raise TrompeError(f"{export.path} has {count} classes; name them with labels=FILE")
+    classes = names or list(COCO_LABELS)
+    return checked_classes(classes, count or len(classes), str(export.path))
 
 
 def _loader(family: Family) -> Callable[..., Detector]:
@@ -105,13 +146,20 @@ def _loader(family: Family) -> Callable[..., Detector]:
         *,
         size: Side | None = None,
         nms: Annotated[float, Field(ge=0, le=1)] | None = None,
-        agnostic: bool = False,
+        agnostic: bool | None = None,
+        channels: Annotated[Channels, _ANY_SPELLING] | None = None,
+        mean: Levels | None = None,
+        std: Deviations | None = None,
+        resize: Annotated[Resize, _ANY_SPELLING] | None = None,
+        fill: Annotated[int, Field(ge=0, le=255)] | None = None,
+        sigmoid: bool | None = None,
+        cell_offset: Annotated[float, Field(ge=0, le=1)] | None = None,
     ) -> Detector:
-        chosen = family if nms is None else replace(family, nms=nms)
-        export = Export(base / Path(source).expanduser(), chosen, size, hardware.device)
-        return OnnxDetector(export, hardware, labels, agnostic)
+        given = locals()
+        stated = {key: given[key] for key in load.__kwdefaults__ or () if given[key] is not None}
+        return OnnxDetector(base / Path(source).expanduser(), family, hardware, labels, stated)
 
     return load
 
 
-yolox, yolov5, yolov8, nanodet, yolo26 = map(_loader, (*FAMILIES, YOLO26))
+yolox, yolov5, yolov6, yolov8, yolo26, nanodet, picodet = map(_loader, FAMILIES)

@@ -2,22 +2,27 @@
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor
+from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from trompe.detectors.frame import Frame, centred_by_axis
-from trompe.detectors.onnx.families import FAMILIES, YOLO26, YOLOV8, Family
-from trompe.detectors.onnx.heads import Size, WrongFamily, is_nanodet_plus
+from trompe.detectors.onnx import heads
+from trompe.detectors.onnx.families import FAMILIES, Family
+from trompe.detectors.onnx.heads import Decoded, Size, WrongFamily
 from trompe.detectors.weights import names_in_order
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest, file_digest
 from trompe.storage.files import require_file
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+_WRITE_ROWS = ("yolo26", "yolov8", "yolov6", "yolov5")  # of six columns, a detection in each
+_MAX_CANDIDATES = 30_000
 
 
 def quiet_options() -> onnxruntime.SessionOptions:
@@ -30,7 +35,11 @@ def quiet_options() -> onnxruntime.SessionOptions:
 
 
 class Export:
-    def __init__(self, path: Path, family: Family, size: int | None, device: torch.device) -> None:
+    """`classes` is how many labels the user gave, if any."""
+
+    def __init__(
+        self, path: Path, family: Family, size: int | None, classes: int, device: torch.device
+    ) -> None:
         require_file(path)
         self.path, self.family = path, family
         providers: list[object] = ["CPUExecutionProvider"]
@@ -59,11 +68,47 @@ class Export:
         self.canvas = canvas = self.height or height, self.width or width
         if size and canvas != (size, size):
             raise TrompeError(f"{path} takes only {canvas[1]}×{canvas[0]}; leave out size=")
+        self.lacks_batch_axis = False
         with explained(f"{path} fails on an image of {canvas[1]}×{canvas[0]}"):
-            outputs = self(family.normalised(self.test_canvas()))
-        self.class_count = _class_count(self, family, outputs, canvas)
+            outputs = self(family.pixels(self.test_canvas()))
+        if all(output.ndim == 2 for output in outputs) and max(map(len, outputs)) > 1:
+            self.lacks_batch_axis, self.batch = True, 1
+            outputs = [output[None] for output in outputs]
+        self.family, self.class_count = self._recognised(outputs, classes)
         self.gives_detections = self.class_count is None
-        self._stretches = family.name == "nanodet" and is_nanodet_plus(outputs[0].shape[1], canvas)
+        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+        has_distances = family.head is heads.distances and not self.gives_detections
+        self.has_four_levels = has_distances and heads.has_four_levels(outputs, canvas)
+
+    def _recognised(self, outputs: Sequence[Tensor], classes: int) -> tuple[Family, int | None]:
+        """Its family, and the classes that a raw head scores: None if it picks its detections."""
+        path, family = self.path, self.family
+        if (task := self.metadata.get("task", "detect")) != "detect":
+            raise TrompeError(f'{path} is a model for "{task}", not a detector')
+        if self.metadata.get("head") == "RTDETRDecoder":
+            raise TrompeError(f"{path} is an RT-DETR export; use python: for other heads")
+        listed = family, *(other for other in FAMILIES if other.name != family.name)
+        if self.from_ultralytics:
+            listed = tuple(other for other in listed if other.head is heads.yolov8)
+        rows = _has_six_columns(outputs) and not self.lacks_batch_axis
+        # A raw head with a single class has six columns too, and may have as many rows.
+        raw = [] if rows and _are_detections(outputs[0][0]) else listed
+        fitting = [fit for one in raw if (fit := _read_as(one, outputs, self.canvas, classes))]
+        if not fitting and rows:
+            fitting = [(one, None) for one in listed if one.name in _WRITE_ROWS]
+            fitting.sort(key=lambda fit: (fit[0].name != family.name, fit[0].name != "yolo26"))
+        elif not fitting and _has_boxes_and_labels(outputs):
+            fitting = [(one, None) for one in listed]
+        if fitting and fitting[0][0].name == family.name:
+            return fitting[0]
+        if not fitting and _read_as(replace(family, sigmoid=True), outputs, self.canvas, classes):
+            raise TrompeError(
+                f"{path} has {family.name}'s shapes, but scores outside 0 to 1; "
+                "if it was exported without its last sigmoid, add sigmoid=true"
+            )
+        shapes = ", ".join(str(list(output.shape[self.lacks_batch_axis :])) for output in outputs)
+        hint = f"try {fitting[0][0].name}:{path}" if fitting else "use python: for other heads"
+        raise TrompeError(f"{path} is not a {family.name} export: it gives {shapes}; {hint}")
 
     def test_canvas(self, count: int = 1) -> Tensor:
         generator = torch.Generator().manual_seed(0)
@@ -71,18 +116,30 @@ class Export:
         return torch.nn.functional.interpolate(blotches, self.canvas, mode="bilinear").round()
 
     def frame(self, height: int, width: int) -> Frame:
-        if self._stretches:
-            return Frame.stretched(height, width, self.canvas)
-        if self.from_ultralytics and self.height is None:
+        if self.from_ultralytics and self.height is None and self.family.resize == "centre":
             stride = int(self.metadata.get("stride", 32))
             return centred_by_axis(height, width, self.canvas, stride)
-        return self.family.fit(height, width, self.canvas)
+        return self.family.frame(height, width, self.canvas)
+
+    def detections(
+        self, canvas: Tensor, threshold: float, family: Family
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes, scores and classes on an RGB canvas [1,3,H,W], fed and read as `family` says."""
+        outputs = self(family.pixels(canvas))
+        if not self.gives_detections:
+            size = canvas.shape[2], canvas.shape[3]
+            return _suppressed(family.decode(outputs, size), family, size, threshold)
+        rows = detection_rows(outputs)
+        rows = rows[rows[:, 4] > threshold]
+        return rows[:, :4], rows[:, 4], rows[:, 5].long()
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """The outputs for one image, [1,3,H,W]."""
         batch = pixels.expand(self.batch or 1, -1, -1, -1).numpy()
         feed = {self._input.name: np.ascontiguousarray(batch, _INPUT_TYPES[self._input.type])}
         outputs = [torch.from_numpy(output).float() for output in self._session.run(None, feed)]
+        if self.lacks_batch_axis:
+            return [output[None] for output in outputs]
         return [
             output[:1] if output.ndim and len(output) == self.batch else output
             for output in outputs
@@ -106,29 +163,24 @@ class Export:
         return digest(file_digest(self.path), file_digest(weights))
 
 
-def _class_count(
-    export: Export, family: Family, outputs: Sequence[Tensor], canvas: Size
-) -> int | None:
-    """How many classes a raw head scores, or None for a file that picks its own detections."""
-    if (task := export.metadata.get("task", "detect")) != "detect":
-        raise TrompeError(f'{export.path} is a model for "{task}", not a detector')
-    if export.metadata.get("head") == "RTDETRDecoder":
-        raise TrompeError(f"{export.path} is an RT-DETR export; use python: for other heads")
-    # Raw heads first: one with a single class has six columns too, as detections have.
-    counts = {other.decode: _scored_classes(other, outputs, canvas) for other in FAMILIES}
-    fitting = [other for other in FAMILIES if counts[other.decode]]
-    if not fitting and _has_six_columns(outputs):
-        # Nothing in such rows shows how the file is fed, so only the families that write them.
-        fitting = [YOLO26, *(other for other in FAMILIES if not other.bgr)]
-    elif not fitting and _has_boxes_and_labels(outputs):
-        fitting = list(FAMILIES)
-    if export.from_ultralytics:
-        fitting = [other for other in fitting if other.decode is YOLOV8.decode]
-    if any(other.decode is family.decode for other in fitting):
-        return counts[family.decode]
-    shapes = ", ".join(str(list(output.shape)) for output in outputs)
-    hint = f"try {fitting[0].name}:{export.path}" if fitting else "use python: for other heads"
-    raise TrompeError(f"{export.path} is not a {family.name} export: it gives {shapes}; {hint}")
+def _suppressed(
+    decoded: Decoded, family: Family, canvas: Size, threshold: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    boxes, chances = decoded.boxes[0], decoded.chances[0]
+    if decoded.objectness is not None:
+        alive = decoded.objectness[0] > threshold
+        boxes, chances = boxes[alive], chances[alive] * decoded.objectness[0][alive, None]
+    if family.clips_before_nms:
+        boxes = clip_boxes_to_image(boxes, canvas)
+    passing = chances > threshold
+    if not family.multi_label:
+        passing &= torch.arange(chances.shape[1]) == chances.argmax(1, keepdim=True)
+    rows, classes = passing.nonzero(as_tuple=True)
+    best = chances[rows, classes].argsort(descending=True, stable=True)[:_MAX_CANDIDATES]
+    boxes, scores, classes = boxes[rows[best]], chances[rows, classes][best], classes[best]
+    groups = torch.zeros_like(classes) if family.agnostic else classes
+    kept = batched_nms(boxes, scores, groups, family.nms)[: family.max_objects]
+    return boxes[kept], scores[kept], classes[kept]
 
 
 def detection_rows(outputs: Sequence[Tensor]) -> Tensor:
@@ -138,14 +190,27 @@ def detection_rows(outputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([outputs[0][0], outputs[1][0, :, None]], 1)
 
 
-def _scored_classes(family: Family, outputs: Sequence[Tensor], canvas: Size) -> int | None:
+def _read_as(
+    family: Family, outputs: Sequence[Tensor], canvas: Size, classes: int
+) -> tuple[Family, int | None] | None:
+    """The family, fitted to a raw head that it can have given, and the head's class count."""
     try:
+        if family.head is heads.distances:
+            family = replace(family, bins=heads.distance_bins(outputs, classes, family.sigmoid))
         found = family.decode(outputs, canvas)
     except WrongFamily:
         return None
     scores = [found.chances] if found.objectness is None else [found.chances, found.objectness]
-    plausible = all(part.numel() and part.min() >= -1e-3 and part.max() <= 1.001 for part in scores)
-    return found.chances.shape[2] if plausible else None
+    # Not a number passes: half precision overflows on the wrong pixels, which a trial will show.
+    if any(not part.numel() or ((part < -1e-3) | (part > 1.001)).any() for part in scores):
+        return None
+    return family, found.chances.shape[2]
+
+
+def _are_detections(rows: Tensor) -> bool:
+    """Corners by falling score, or a last column that would be a chance of zero everywhere."""
+    ranked = (rows[1:, 4] <= rows[:-1, 4]).all() and (rows[:1, 2:4] > rows[:1, :2]).all()
+    return bool(ranked or not rows[:, 5].any())
 
 
 def _has_six_columns(outputs: Sequence[Tensor]) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnxruntime
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from trompe.detectors.onnx.export import quiet_options
-from trompe.errors import TrompeError
+from trompe.errors import TrompeError, explained
 
 _NEWEST_OPSET = 17  # that onnx2torch converts
 
@@ -28,6 +29,7 @@ def repaired(path: Path) -> ModelProto:
     if "TopK" in operations:
         _cut_before_top_k(model.graph)
     model = _simplified(model)
+    _spell_out(model.graph)
     _lower_opset(model)
     return model
 
@@ -43,7 +45,6 @@ def with_free_batch(model: ModelProto, batch: int) -> ModelProto:
                 shape[0] = 0  # ONNX's "as in the input"
                 node.input[1] = f"free_batch_{number}"
                 freed.graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
-                del node.attribute[:]  # allowzero
     return freed
 
 
@@ -93,10 +94,38 @@ def _simplified(model: ModelProto) -> ModelProto:
     model.ir_version = max(model.ir_version, 4)
     options = quiet_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    content, unwritable = (
+        model.SerializeToString(),
+        f"cannot write a copy in {tempfile.gettempdir()}",
+    )
     with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder) / "simplified.onnx")
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+        path = Path(folder) / "simplified.onnx"
+        options.optimized_model_filepath = str(path)
+        try:
+            onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            return onnx.load(path)
+        except Exception:
+            with explained(unwritable):  # onnxruntime does not say why it could not write
+                path.write_bytes(content)
+            raise
+
+
+def _spell_out(graph: GraphProto) -> None:
+    """Forms of the standard that onnx2torch does not read, as others that it does."""
+    outputs = {value.name for value in graph.output}
+    for node in list(graph.node):
+        if node.op_type == "Reshape":
+            del node.attribute[:]  # allowzero, which matters only to empty tensors
+        for place, bound in ((1, -np.inf), (2, np.inf)):
+            if node.op_type == "Clip" and node.input[place : place + 1] == [""]:
+                node.input[place] = name = f"{node.output[0]}_bound_{place}"
+                graph.initializer.append(numpy_helper.from_array(np.array(bound, np.float32), name))
+        for place, name in enumerate(node.output):
+            if name in outputs and len(node.output) > 1:  # it would return all of them as one
+                node.output[place] = inner = f"{name}_inner"
+                for other in graph.node:
+                    other.input[:] = [inner if one == name else one for one in other.input]
+                graph.node.append(helper.make_node("Identity", [inner], [name]))
 
 
 def _lower_opset(model: ModelProto) -> None:
@@ -109,7 +138,8 @@ def _lower_opset(model: ModelProto) -> None:
             if node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and node.input[1:]:
                 axes = numpy_helper.to_array(constants[node.input.pop()]).tolist()
                 node.attribute.append(helper.make_attribute("axes", axes))
-            known = onnx.defs.get_schema(node.op_type, _NEWEST_OPSET).attributes
-            kept = [attribute for attribute in node.attribute if attribute.name in known]
-            del node.attribute[:]
-            node.attribute.extend(kept)
+            with suppress(onnx.defs.SchemaError):  # a newer operation
+                known = onnx.defs.get_schema(node.op_type, _NEWEST_OPSET).attributes
+                kept = [attribute for attribute in node.attribute if attribute.name in known]
+                del node.attribute[:]
+                node.attribute.extend(kept)

@@ -15,7 +15,7 @@ from trompe.detectors.network import corners
 
 Size = tuple[int, int]
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-_DISTANCE_BINS = 8
+_BINS = range(4, 18)  # reg_max + 1
 
 
 class Decoded(NamedTuple):
@@ -56,32 +56,62 @@ def end_to_end(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
     return Decoded(rows[..., :4], rows[..., 4:])
 
 
-def nanodet(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
-    width = 4 * _DISTANCE_BINS
-    if any(output.ndim != 3 for output in outputs) or len(outputs) not in (1, 6, 8):
-        raise WrongFamily
+def distances(outputs: Sequence[Tensor], canvas: Size, bins: int, cell_offset: float) -> Decoded:
+    """NanoDet's and PicoDet's: each side is a softmax over distances from a point in the cell."""
     if len(outputs) == 1:
-        chances, bins = outputs[0][..., :-width], outputs[0][..., -width:]
-        if bins.detach()[..., :-1].min() >= 0:  # these are chances too, so it is another family
-            raise WrongFamily
+        chances, logits = _single(outputs)[..., : -4 * bins], outputs[0][..., -4 * bins :]
     else:
-        # Within a level the class map comes first, whichever way the levels are listed.
-        ordered = sorted(outputs, key=lambda output: -output.shape[1])
-        chances, bins = torch.cat(ordered[0::2], 1), torch.cat(ordered[1::2], 1)
-    if bins.shape[2] != width:
+        chances, logits = _joined_levels(outputs)
+    if logits.shape[2] != 4 * bins:
         raise WrongFamily
     cells, strides = _grid(canvas, chances.shape[1], chances.device)
-    centres = cells + (0 if is_nanodet_plus(chances.shape[1], canvas) else 0.5)
-    lengths = torch.arange(_DISTANCE_BINS, dtype=bins.dtype, device=bins.device)
+    centres = cells + cell_offset
+    lengths = torch.arange(bins, dtype=logits.dtype, device=logits.device)
     # Bins first in memory: a softmax over a short last axis is several times slower.
-    weights = bins.unflatten(2, (4, _DISTANCE_BINS)).permute(0, 3, 2, 1).softmax(1)
-    distances = (weights * lengths[:, None, None]).sum(1).transpose(1, 2)
-    boxes = torch.cat([centres - distances[..., :2], centres + distances[..., 2:]], -1) * strides
+    weights = logits.unflatten(2, (4, bins)).permute(0, 3, 2, 1).softmax(1)
+    sides = (weights * lengths[:, None, None]).sum(1).transpose(1, 2)
+    boxes = torch.cat([centres - sides[..., :2], centres + sides[..., 2:]], -1) * strides
     return Decoded(boxes, chances)
 
 
-def is_nanodet_plus(rows: int, canvas: Size) -> bool:
-    return rows == _cell_count(canvas, (8, 16, 32, 64))
+def distance_bins(outputs: Sequence[Tensor], classes: int | None, sigmoid: bool) -> int:
+    """How many a side has. In a single output, they begin where the chances end."""
+    if len(outputs) > 1:
+        widths = [_joined_levels(outputs)[1].shape[2]]
+    else:
+        columns = _single(outputs)[0].T.nan_to_num()
+        is_chance = ((columns >= -1e-3) & (columns <= 1.001)).all(1)
+        varying = is_chance & (columns.amax(1) > columns.amin(1))
+        after = len(columns) - int(is_chance.cumprod(0).sum())
+        widths = [
+            width
+            for width in (len(columns) - (classes or 0), 32, 4 * math.ceil(after / 4))
+            if 0 < width < len(columns)
+            and (sigmoid or width >= after)
+            and not varying[-width:][:4].all()
+            and not is_chance[-width:-1].all()
+        ]
+    for width in widths:
+        if width % 4 == 0 and width // 4 in _BINS:
+            return width // 4
+    raise WrongFamily
+
+
+def has_four_levels(outputs: Sequence[Tensor], canvas: Size) -> bool:
+    rows = outputs[0] if len(outputs) == 1 else _joined_levels(outputs)[0]
+    return rows.shape[1] == _cell_count(canvas, (8, 16, 32, 64))
+
+
+def _joined_levels(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Within a level the class map comes first, whichever way the levels are listed."""
+    if any(output.ndim != 3 for output in outputs) or len(outputs) % 2:
+        raise WrongFamily
+    ordered = sorted(outputs, key=lambda output: -output.shape[1])
+    pairs = list(zip(ordered[0::2], ordered[1::2], strict=True))
+    widths = {(one.shape[2], other.shape[2]) for one, other in pairs}
+    if len(widths) > 1 or any(one.shape[:2] != other.shape[:2] for one, other in pairs):
+        raise WrongFamily
+    return torch.cat(ordered[0::2], 1), torch.cat(ordered[1::2], 1)
 
 
 def _single(outputs: Sequence[Tensor]) -> Tensor:

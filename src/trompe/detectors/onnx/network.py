@@ -18,9 +18,7 @@ from trompe.detectors.onnx.conversion import converted, last_convolutions
 from trompe.detectors.onnx.export import Export, detection_rows
 from trompe.detectors.onnx.graph import repaired, with_free_batch
 from trompe.detectors.weights import checked_classes
-from trompe.errors import TrompeError, one_line
-
-_EXPORT_HINT = "export it in float32, without NMS, at opset 17 or below"
+from trompe.errors import TrompeError
 
 
 class OnnxNetwork(Network):
@@ -32,17 +30,15 @@ class OnnxNetwork(Network):
         self.export, self.hardware, self.family = export, hardware, export.family
         self.decode = heads.end_to_end if export.gives_detections else self.family.decode
         self.fill = (float(self.family.fill),) * 3
+        self.interpolation = self.family.interpolation
         self.takes_any_size = export.height is None
         self.nms, self.batch = self.family.nms, export.batch
         graph = repaired(export.path)
-        try:
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                self.model = converted(graph)
-                self._check_against_file(classes)
-                if free_batch and self.batch:
-                    self._free_batch(graph, self.batch)
-        except Exception as error:
-            raise TrompeError(f"{one_line(error)}; {_EXPORT_HINT}") from error
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            self.model = converted(graph)
+            self._check_against_file(classes)
+            if free_batch and self.batch and not export.lacks_batch_axis:
+                self._free_batch(graph, self.batch)
         self._tune()
 
     def _tune(self) -> None:
@@ -59,15 +55,20 @@ class OnnxNetwork(Network):
 
     def _check_against_file(self, classes: Sequence[str]) -> None:
         canvas = self.export.test_canvas()
-        chances = self(canvas)[0].logits
-        checked_classes(list(classes), chances.shape[1], "it")
-        outputs = self.export(self.family.normalised(canvas))
+        (ours,) = self(canvas)
+        checked_classes(list(classes), ours.logits.shape[1], "it")
+        outputs = self.export(self.family.pixels(canvas))
         if self.export.gives_detections:
-            theirs = detection_rows(outputs)[:, 4].max()
+            agrees = abs(ours.logits.max() - detection_rows(outputs)[:, 4].max()) < 0.05
         else:
-            theirs = self.decode(outputs, self.export.canvas).chances.max()
-        if not abs(chances.max() - theirs) < 0.05:
-            raise TrompeError("its conversion to torch gives other scores than the file")
+            # By shares, and the boxes too, since on such a canvas nearly every score is near zero.
+            boxes, chances, _ = self.decode(outputs, self.export.canvas)
+            sides = (boxes[0, :, 2:] - boxes[0, :, :2]).abs().amax(1) + 8
+            drift = (ours.boxes - boxes[0]).abs().amax(1) / sides
+            agrees = (ours.logits - chances[0]).norm() <= 0.03 * chances.norm() + 1e-3
+            agrees &= drift.nanquantile(0.9) < 0.03
+        if not agrees:
+            raise TrompeError("onnx2torch's conversion of it gives other answers than the file")
 
     def _free_batch(self, graph: ModelProto, batch: int) -> None:
         canvases = self.export.test_canvas(batch + 1)
@@ -92,8 +93,10 @@ class OnnxNetwork(Network):
 
     def _run(self, model: fx.GraphModule, canvases: Tensor) -> list[Candidates]:
         with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
-            outputs = model(self.family.normalised(canvases))
+            outputs = model(self.family.pixels(canvases))
         outputs = [one.float() for one in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+        if self.export.lacks_batch_axis:
+            outputs = [one[None] for one in outputs]
         boxes, chances, objectness = self.decode(outputs, (canvases.shape[2], canvases.shape[3]))
         return [
             ProbabilityCandidates(
