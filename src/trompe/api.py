@@ -28,7 +28,7 @@ from trompe.values.scene import Scene
 def attack(
     image: ImageLike,
     request: Request | str,
-    surrogates: Detectors,
+    surrogates: Detectors = (),
     victims: Detectors = (),
     **settings: Any,
 ) -> Result:
@@ -39,13 +39,13 @@ def attack(
 
 
 def campaign(
-    surrogates: Detectors,
+    surrogates: Detectors = (),
     victims: Detectors = (),
     *,
     planner: PluginLike | None = None,
     perturber: PluginLike | None = None,
     eps: int | str = 10,
-    context: PathLike | Context = "coco",
+    context: PathLike | Context | None = None,
     eta: float | None = None,
     seed: int = 0,
     pspm: PathLike | Pspm | None = None,
@@ -62,22 +62,24 @@ def campaign(
 ) -> Campaign:
     """Load and check everything once, for any number of images.
 
-    With no victims, the surrogates are judged. `options`, such as `steps`, are the planner's or
-    the perturber's.
+    With no victims, the surrogates are judged; with no surrogates, the default ones attack.
+    `options`, such as `steps`, are the planner's or the perturber's.
     """
     budget = parse_eps(eps)
     contexts: Any = {"context": context, "defender_context": defender_context, "eta": eta}
     setup = Setup(surrogates, victims, **contexts, seed=seed, device=device)
     names = _defend(setup, [*([evade] if evade else []), *defences], calibration, second)
     evaded = names[0] if evade else None
-    searching = retries, evaded, validated(NonNegativeInt, queries, "queries")
+    # Asking the victim what is in the image is a query too.
+    looks = validated(NonNegativeInt, queries, "queries") > 1 and setup.has_default
+    searching = retries, evaded, int(queries) - looks
     method = setup.method(budget, planner, perturber, options, pspm, any_pspm, *searching)
     settings = method.attacker.describe() | {"eps": budget, "evade": evaded, "queries": queries}
     for key, one in (("context", setup.known), ("defender_context", setup.checked)):
         settings[key] = {"name": one.name, "digest": one.digest, "eta": one.cooccurrence.eta}
     settings["victims"] = [victim.detector.describe() for victim in setup.victims]
     asks = {"retries": retries} if method.attacker.planner.traits.further_plans else {}
-    return Campaign(setup, method, settings | asks)
+    return Campaign(setup, method, settings | asks, looks)
 
 
 def _defend(setup: Setup, named: Sequence[Any], calibration: Any, second: Any) -> list[str]:

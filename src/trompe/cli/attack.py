@@ -16,9 +16,16 @@ _SETTINGS = """planner literal criterion pspm any_pspm retries perturber eps ste
 
 
 def attack(
-    surrogates: options.Surrogates,
     out: options.OutFolder,
     inputs: Annotated[list[Path] | None, typer.Argument(help="Images, or folders of them.")] = None,
+    surrogates: Annotated[
+        list[str] | None,
+        Option(
+            "--surrogate",
+            metavar="D",
+            help="Gives the gradients; may be repeated. Without it, two are downloaded.",
+        ),
+    ] = None,
     victims: Annotated[
         list[str] | None,
         Option(
@@ -66,7 +73,9 @@ def attack(
     dim: Annotated[
         bool, Option("--dim", help="For pgd and tog: resize and pad at random.")
     ] = False,
-    context: options.Context = "coco",
+    context: Annotated[
+        str | None, Option(metavar="C", help="coco (default), voc, none, or a file of your own.")
+    ] = None,
     defender_context: Annotated[
         str | None, Option(metavar="C", help="The victim's context, if it is another.")
     ] = None,
@@ -97,7 +106,7 @@ def attack(
     with exclusive(out / ".lock", str(out)), working() as progress:
         from trompe.api import campaign
 
-        prepared = campaign(surrogates, victims or (), defences=defences or (), **settings)
+        prepared = campaign(surrogates or (), victims or (), defences=defences or (), **settings)
         progress.start("images", len(jobs))
         try:
             for path, result in prepared.save_all(jobs, out, progress):

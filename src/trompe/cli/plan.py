@@ -33,6 +33,7 @@ def plan(
     """Plan a believable scene, without touching a pixel."""
     from trompe.cli.inputs import SceneReader, require_fit
     from trompe.context import load_context, load_pspm
+    from trompe.context.fitting import within
     from trompe.engine.case import plan_scene
     from trompe.planners import load_planner
     from trompe.values.images import pixel_digest
@@ -48,7 +49,7 @@ def plan(
         by_place = request.kind in ("R2", "R3") or load_planner(planner).traits.needs_size
         scenes = reader.read(source, needs_size=by_place)
         if reader.detector:
-            known = known.fitted_to(reader.detector.labels)
+            known = within(known, reader.detector.labels).fitted_to(reader.detector.labels)
         for seen in scenes:
             picture = None if seen.image is None else pixel_digest(seen.image)
             require_fit(seen, known)

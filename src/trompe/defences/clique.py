@@ -10,6 +10,8 @@ from trompe.values.scene import Scene
 
 def check_clique(scene: Scene, context: Context) -> Finding:
     """The score is 1 / (1 + G) for the rarest pair, so each threshold on it is some η."""
+    if not context.box_counts.any():
+        return Finding(False, 0.0, "no context checks it")
     cooccurrence = context.cooccurrence
     pair = cooccurrence.rarest_pair(scene.labels)
     if pair is None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trompe.context import Context, load_context
+from trompe.context.fitting import within
 from trompe.defences.calibration import Calibration, load_calibration, require_enough_images
 from trompe.defences.defence import DEFENCES, Defence
 from trompe.errors import TrompeError, explained
@@ -77,7 +78,7 @@ def unfitted(
     if fitted and function.traits.reads_scene_model:
         fitted.require_scene_model(f"the {function.name} check")
     if fitted and detector:
-        fitted = fitted.fitted_to(detector.labels)
+        fitted = within(fitted, detector.labels).fitted_to(detector.labels)
         detector = detector.keeping(fitted.labels)
     if second is None:
         return Defence(function, fitted, detector)

@@ -167,13 +167,17 @@ def _by_library(
     if hasattr(model, "detect"):
         return CustomDetector(name, model, hardware, labels)
     if "transformers" in libraries:
+        from trompe.detectors.open_vocabulary import MODEL_TYPES, OpenVocabularyDetector
         from trompe.detectors.transformers import TransformersDetector
 
         if processor is None:
             raise TrompeError(
                 "a transformers model needs its image processor: wrap(model, processor)"
             )
-        return TransformersDetector(name, model, processor, hardware, labels)
+        is_open = model.config.model_type in MODEL_TYPES
+        return (OpenVocabularyDetector if is_open else TransformersDetector)(
+            name, model, processor, hardware, labels
+        )
     if "ultralytics" in libraries and hasattr(model, "predictor"):
         from trompe.detectors.ultralytics import UltralyticsDetector
 

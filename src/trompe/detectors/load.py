@@ -22,6 +22,7 @@ from trompe.values.images import load_image
 
 FAMILIES = {
     "hf": "trompe.detectors.transformers:load",
+    "timm": "trompe.detectors.backbone:load",
     "torchvision": "trompe.detectors.torchvision:load",
     "ultralytics": "trompe.detectors.ultralytics:load",
     "yolox": "trompe.detectors.onnx.detector:yolox",

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trompe.detectors import open_vocabulary
 from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.fast.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.fast.kernels import quickest_kernels
@@ -39,10 +40,12 @@ def load(
     padded_boxes: bool = True,
 ) -> Detector:
     """`size` replaces the shorter side, or both sides, to which the processor resizes."""
-    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+    from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
     folder = base / Path(source).expanduser()
     place = str(folder) if folder.is_dir() else source
+    if load_pretrained(AutoConfig, place).model_type in open_vocabulary.MODEL_TYPES:
+        return open_vocabulary.load(f"hf:{source}", place, hardware, labels, size)
     model, report = load_pretrained(AutoModelForObjectDetection, place, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
         raise TrompeError(f"hf:{source} has no weights for {missing[0]}; name a trained detector")

@@ -33,12 +33,14 @@ class Campaign:
     setup: Setup
     method: Method
     settings: dict[str, Any]  # what is needed to repeat it
+    asks_for_objects: bool = False  # the first victim, in place of the observer
 
     def prepare(self, source: ImageLike, request: Request) -> Job:
         """Detect and plan."""
         self.setup.check_request(request)
         record = Record(Store(), image := load_image(source), picture := pixel_digest(image))
-        record.case = self.setup.case(picture, record.scene(self.setup.observer, picture), request)
+        observer = self.setup.victims[0].detector if self.asks_for_objects else self.setup.observer
+        record.case = self.setup.case(picture, record.scene(observer, picture), request)
         path = Path(source) if isinstance(source, str | Path) else None
         return Job(
             path, image, request, record.case, record.plan(self.method.attacker), record.held
@@ -67,7 +69,7 @@ class Campaign:
             "single_flagged": self.setup.flags_single(job.case),
         }
         made = job.image, record.image(attempt.picture), job.asked, job.case.scene, attempt.plan
-        spent = attempt.eps, attempt.steps, attempt.seconds, attempt.queries
+        spent = attempt.eps, attempt.steps, attempt.seconds, attempt.queries + self.asks_for_objects
         return Result(
             *made,
             *spent,

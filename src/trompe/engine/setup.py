@@ -1,11 +1,13 @@
 """From the names that a user gives to loaded victims and methods, refusing what cannot work."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 from trompe.context import Context, Pspm, load_context, load_pspm
+from trompe.context.fitting import NO_CONTEXT, no_context, within
 from trompe.defences.defence import Defence, context_digest
 from trompe.defences.load import load_defence, split_files
 from trompe.detectors.base import Detector
@@ -24,10 +26,15 @@ from trompe.planners import load_planner, start_plan
 from trompe.plugins.loading import Plugin, PluginLike, Spec
 from trompe.storage.digests import digest
 from trompe.storage.files import PathLike
+from trompe.values.boxes import iou
+from trompe.values.labels import Labels
+from trompe.values.plan import MATCH_IOU
 from trompe.values.request import DEFAULT_RETRIES, Budget, Request
-from trompe.values.scene import Scene
+from trompe.values.scene import Object, Scene
 
 Detectors = str | Detector | Sequence[str | Detector]
+DEFAULT = "default"  # as the name of a surrogate, it stands for these two
+DEFAULT_FINDER, DEFAULT_BACKBONE = "hf:google/owlvit-base-patch32", "timm:resnet50.a1_in1k"
 
 
 class Setup:
@@ -38,7 +45,7 @@ class Setup:
         surrogates: Detectors,
         victims: Detectors = (),
         *,
-        context: PathLike | Context = "coco",
+        context: PathLike | Context | None = None,
         defender_context: PathLike | Context | None = None,
         eta: float | None = None,
         seed: int = 0,
@@ -47,27 +54,67 @@ class Setup:
         loaded: Mapping[Any, Detector] | None = None,
     ) -> None:
         self.seed, self.device, self.base, self._loaded = seed, device, base, dict(loaded or {})
-        self.known = load_context(context, base)
-        self.checked = load_context(defender_context or self.known, base)
-        if eta is not None:
-            self.known, self.checked = self.known.at(eta), self.checked.at(eta)
-        if not (sources := self._detectors(surrogates)):
-            raise TrompeError("an attack needs a surrogate; name one with --surrogate")
-        self.observer = sources[0]  # finds the objects, with all its labels
-        self.context, *_ = [self.known.fitted_to(source.labels) for source in sources]
+        targets = self._detectors(victims)
+        self.has_default = (names := _listed(surrogates) or [DEFAULT])[0] == DEFAULT
+        if DEFAULT in names:
+            if not targets:
+                raise TrompeError("name the detector to attack, with --victim or --surrogate")
+            names = [
+                n
+                for name in names
+                for n in (self._default(targets[0]) if name == DEFAULT else [name])
+            ]
+        sources = self._detectors(names)
+        if not (finders := [source for source in sources if source.labels]):
+            raise TrompeError(f"{sources[0].name} finds no objects; add --surrogate {DEFAULT}")
+        self.observer, targets = finders[0], targets or finders  # with all its labels
+        self._misfit: TrompeError | None = None
+        try:
+            self._fit(context or "coco", defender_context, eta, finders, targets)
+        except TrompeError as error:
+            if context or defender_context:
+                raise
+            self._misfit = error  # which matters only to a request that needs a context
+            self._fit(NO_CONTEXT, None, None, finders, targets)
         self.sources = [source.keeping(self.context.labels) for source in sources]
-        self._own = [Victim(source, self.context) for source in sources]
-        targets = self._detectors(victims) or sources
-        self.victims = [Victim(one, self.checked.fitted_to(one.labels)) for one in targets]
+        self._own = [Victim(finder, self.context) for finder in finders]
         self.notes = list(self.context.notes)
         self._defaults: list[Defence] = []  # each gives way to a defence of its name
         for name in ("clique", "scene")[: 1 + bool(self.checked.scene_model)]:
             self.defend(name)
         self._defaults = [one for victim in self.victims for one in victim.defences.values()]
 
+    def _default(self, victim: Detector) -> list[Detector]:
+        """They are told the victim's labels, and nothing else of it."""
+        finder = load_detector(DEFAULT_FINDER, device=self.device, labels=list(victim.labels))
+        return [finder, load_detector(DEFAULT_BACKBONE, device=self.device)]
+
+    def _fit(
+        self,
+        known: Any,
+        checked: Any,
+        eta: float | None,
+        finders: list[Detector],
+        targets: list[Detector],
+    ) -> None:
+        def loaded(given: Any, detectors: list[Detector]) -> Context:
+            if str(given).strip().lower() == NO_CONTEXT:
+                labels = (
+                    name for name in finders[0].labels if all(name in d.labels for d in detectors)
+                )
+                given = no_context(Labels(labels, finders[0].name))
+                if not given.labels:
+                    raise TrompeError(f"{' and '.join(d.name for d in detectors)} share no label")
+            context = reduce(within, (d.labels for d in detectors), load_context(given, self.base))
+            return context if eta is None else context.at(eta)
+
+        self.known = loaded(known, finders if checked else finders + targets)
+        self.checked = loaded(checked, targets) if checked else self.known
+        self.context, *_ = [self.known.fitted_to(finder.labels) for finder in finders]
+        self.victims = [Victim(one, self.checked.fitted_to(one.labels)) for one in targets]
+
     def _detectors(self, given: Detectors) -> list[Detector]:
-        names: Any = given if isinstance(given, list | tuple) else [given]
-        for name in names:
+        for name in (names := _listed(given)):
             if name not in self._loaded:
                 self._loaded[name] = load_detector(name, device=self.device, base=self.base)
         return [self._loaded[name] for name in dict.fromkeys(names)]
@@ -106,6 +153,8 @@ class Setup:
         return surrogates
 
     def check_request(self, request: Request) -> None:
+        if self._misfit and request.needs_context:
+            raise TrompeError(f"{self._misfit}; or do without one, with --context {NO_CONTEXT}")
         check_request(request, self.context)
         for target in request.targets:
             if target in self.known.labels and target not in self.checked.labels:
@@ -115,12 +164,28 @@ class Setup:
                 )
 
     def case(
-        self, picture: str, scene: Scene, asked: Request, annotated: Iterable[str] = (), **draw: int
+        self, picture: str, scene: Scene, asked: Request, truth: Any = None, **draw: int
     ) -> Case:
-        """`scene` is the observer's. A target that the defender lacks could never be reported."""
+        """`scene` is the observer's, and `truth` the annotations, if there are any."""
+        if self.has_default:  # it was never trained on these labels, so the user's word comes first
+            if truth:
+                known = (Object(o["label"], o["box"]) for o in truth if not o["ignore"])
+                scene = replace(scene, objects=tuple(known))
+            box = asked.object
+            if isinstance(box, tuple) and not (iou(box, scene.boxes) > MATCH_IOU).any():
+                others = [
+                    label for label in self.context.labels if label not in Labels(asked.targets)
+                ]
+                label = (
+                    asked.hide
+                    if asked.hide in self.context.labels
+                    else (others or asked.targets)[0]
+                )
+                scene = replace(scene, objects=(*scene.objects, Object(str(label), box)))
+        # A target that the defender lacks could never be reported.
         barred = [label for label in self.context.labels if label not in self.checked.labels]
-        draw = {"seed": self.seed} | draw
-        return Case.draw(picture, scene, asked, self.context, [*barred, *annotated], **draw)
+        barred += [item["label"] for item in truth or ()]
+        return Case.draw(picture, scene, asked, self.context, barred, **{"seed": self.seed} | draw)
 
     def flags_single(self, case: Case) -> bool:
         """Whether the defender's clique check would catch a plan that changes only the request."""
@@ -148,7 +213,9 @@ class Setup:
             or eps == "min"
             or all(v.detector.fingerprint in held for v in self.victims)
         )
+        is_own = is_own and all(source.labels for source in self.sources)
         perturber = perturber or (FOR_SURROGATES if is_own else FOR_OTHERS)
+        planner = planner or (None if self.context.box_counts.any() else "single")
         planning, perturbing = load_pair(planner, perturber, options or {}, self.base)
         table = None if pspm is None else load_pspm(pspm, self.base)
         check_planner(planning, self.context, table)
@@ -214,6 +281,10 @@ class Setup:
             "perturber": perturber.describe(),
             "eps": eps,
         }
+
+
+def _listed(given: Detectors) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def load_pair(

@@ -90,6 +90,7 @@ def judge(
     clean, scene = clean.keeping(context.labels), scene.keeping(context.labels)
     check, already_met = check_clique(scene, context), meets(plan, clean, clean)
     targets = [target for target in plan.request.targets if target in context.labels]
+    targets *= bool(context.box_counts.any())  # with no context, nothing has a usual place
     outcome = _outcome(plan, clean, scene, already_met, check, findings.values())
     return Verdict(
         victim.detector.name,

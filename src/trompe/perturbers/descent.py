@@ -6,6 +6,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from trompe.detectors.backbone import Features
 from trompe.detectors.frame import Frame
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor
 from trompe.errors import TrompeError, explained
@@ -72,9 +73,13 @@ def check_gradient(surrogate: Surrogate, image: Image | None = None) -> float:
     if image is None and network.takes_any_size:
         frame = Frame.stretched(pixels.shape[1], pixels.shape[2], (256, 320))  # quicker
     with explained(f"{surrogate.detector.name} cannot be a surrogate"):
-        (candidates,) = network(surrogate.canvas(pixels, frame))
-        scores = candidates.best_scores()
-        loss = candidates.log_odds(scores.topk(min(5, len(scores))).indices).amax(1).sum()
+        canvas = surrogate.canvas(pixels, frame)
+        if isinstance(network, Features):
+            loss = network.features(canvas).square().mean()
+        else:
+            (candidates,) = network(canvas)
+            best = candidates.best_scores().topk(min(5, len(candidates.boxes))).indices
+            loss = candidates.log_odds(best).amax(1).sum()
         (gradient,) = gradients([loss], [pixels], "it")
         if not gradient.any():
             raise TrompeError("its gradient is zero everywhere")

@@ -1,5 +1,6 @@
 """For a victim that gives no gradient: make the object look like its label, in any view."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from trompe.detectors.backbone import Features
 from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
@@ -20,11 +22,13 @@ from trompe.perturbers.views import Mosaic, importance, mosaic, view_loss
 from trompe.plugins.traits import declares
 from trompe.values.images import Image, shrunk
 from trompe.values.plan import Plan
+from trompe.values.request import ALL, Request
 
 STEPS_PER_EFFORT = 200
 _WORKING_SIZE = 1024
 _FREE_CANVAS = (320, 320)  # for networks that take any size
 _SURROUND = 0.25  # of an object's size: how far around it pixels may change
+_CLEAN_MULTIPLE = 3
 _FIRST_STEP = 0.6  # of ε
 _BLURRED_SIZE = 48  # the longer side at which nothing of an object's texture is left
 
@@ -64,6 +68,8 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
             _Search(*case, eps, recipe, surrogates[0].device)
             for case in zip(images, plans, rngs, strict=True)
         ]
+        if any(plan.request.target for plan in plans):  # a backbone knows no label to aim for
+            surrogates = [one for one in surrogates if not isinstance(one.network, Features)]
         for step in range(steps):
             surrogate = surrogates[step % len(surrogates)]
             pixels = [search.ball.position.detach().requires_grad_() for search in searches]
@@ -95,6 +101,9 @@ def _losses(
 ) -> list[Tensor]:
     network = surrogate.network
     canvas = _FREE_CANVAS if network.takes_any_size else network.frame(640, 640).canvas
+    if isinstance(network, Features):
+        pairs = zip(searches, pixels, strict=True)
+        return [_feature_loss(surrogate, network, *pair) for pair in pairs]
     views = [
         search.view(image.to(surrogate.device), canvas)
         for image, search in zip(pixels, searches, strict=True)
@@ -106,6 +115,22 @@ def _losses(
         view_loss(candidates, view, search.plan, surrogate.classes)
         for candidates, view, search in zip(found, views, searches, strict=True)
     ]
+
+
+def _feature_loss(
+    surrogate: Surrogate, network: Features, search: "_Search", pixels: Tensor
+) -> Tensor:
+    """Away from a multiple of the clean features, in one view of both images (after OSFD, Ding et
+    al., 2024): what marked an object is quenched, and the rest is stirred up.
+    """
+    device, same = surrogate.device, copy.deepcopy(search.rng)
+    with torch.no_grad():
+        image = as_tensor(search.small, device).float()
+        clean = network.features(search.view(image, _FREE_CANVAS, same, anywhere=True).canvas)
+    view = search.view(pixels.to(device), _FREE_CANVAS, anywhere=True)
+    with softened(surrogate, search.recipe.sharpness):
+        found = network.features(view.canvas)
+    return -(found - _CLEAN_MULTIPLE * clean).square().mean()
 
 
 class _Search:
@@ -127,7 +152,8 @@ class _Search:
         weights = [importance(o) * (o.changes or o.role == "victim") for o in plan.objects]
         self.attention = np.array(weights) / sum(weights)
         start = self.ball.position
-        self.region = torch.zeros_like(start[:1])
+        self.on_everything = plan.request.untargeted or plan.request == Request(hide=ALL)
+        self.region = torch.full_like(start[:1], self.on_everything)
         for box in self.boxes[self.attention > 0]:
             reach = (box[2:] - box[:2]) * _SURROUND + 8
             left, top, right, bottom = np.r_[box[:2] - reach, box[2:] + reach].clip(0).astype(int)
@@ -137,9 +163,24 @@ class _Search:
             tiny = as_tensor(shrunk(self.small, _BLURRED_SIZE), device).float()
             self.ball.move((resized_tensor(tiny, start.shape[1:]) - start) * self.region, 1)
 
-    def view(self, pixels: Tensor, canvas: tuple[int, int]) -> Mosaic:
-        close_up = self.rng.random() < self.recipe.close_ups
-        return self.recipe.views(pixels, self.boxes, self.attention, canvas, self.rng, close_up)
+    def view(
+        self,
+        pixels: Tensor,
+        canvas: tuple[int, int],
+        rng: Generator | None = None,
+        anywhere: bool = False,
+    ) -> Mosaic:
+        """With `anywhere`, an attack on everything also looks where no object was found."""
+        rng, boxes, attention = rng or self.rng, self.boxes, self.attention
+        if anywhere and self.on_everything:
+            size = np.array(self.small.shape[1::-1])
+            corner = rng.uniform(0, 0.4, 2) * size
+            boxes, attention = (
+                np.r_[boxes, [np.r_[corner, corner + 0.6 * size]]],
+                np.r_[attention, 1] / 2,
+            )
+        close_up = rng.random() < self.recipe.close_ups
+        return self.recipe.views(pixels, boxes, attention, canvas, rng, close_up)
 
     def move(self, gradient: Tensor, step: int, length: float) -> None:
         """Adam, around the objects that change, so that the others stay as any victim sees them."""

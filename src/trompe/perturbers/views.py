@@ -28,7 +28,8 @@ _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a 
 _VISIBLE_SHARE = 0.6
 _CLOSE_UP_ZOOM = 1.3
 _GREY = 114
-_GOOD_FIT, _MOST_FORMER = 0.45, 40
+_GOOD_FIT, _POOR_FIT_COST = 0.45, 20  # an IoU, and the log-odds lost for each unit under it
+_MOST_FORMER = 40
 _HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
@@ -156,15 +157,15 @@ def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels)
     losses = []
     for position, (log_odds, overlap) in enumerate(zip(everything, nearest.values, strict=True)):
         item = plan.objects[view.objects[position]]
-        log_odds = (
-            log_odds - 20 * (_GOOD_FIT - overlap[:, None]).relu()
-        )  # a poor fit counts for less
+        log_odds = log_odds - _POOR_FIT_COST * (_GOOD_FIT - overlap[:, None]).relu()
         loss = log_odds.new_zeros(())
         if item.label is not None:
             column = classes.position(item.label)
             leading = log_odds[:, column].topk(min(raised, len(log_odds))).values
             loss = softplus(_HIGH - leading).mean()
             log_odds = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
+        if plan.request.untargeted:  # any other label is welcome
+            log_odds = log_odds[:, classes.position(str(item.was))]
         loss = loss + softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
         if item.role == "victim" and item.changes and item.was in classes:
             (there,) = stand_for(boxes[[position]], candidates.boxes.detach(), overlaps.amax(0))

@@ -187,8 +187,7 @@ class CaseSource:
             seen, scene = self._look(path)
             truth = self.dataset.annotations_of(path) if self.dataset else truth
             picture = seen  # so that annotations that do not fit make a failed case
-            annotated = (item["label"] for item in truth or ())
-            case = self.setup.case(picture, scene, asked, annotated, seed=self.seed, turn=turn)
+            case = self.setup.case(picture, scene, asked, truth, seed=self.seed, turn=turn)
         except TrompeError as error:
             problem = str(error)
         self._repeats[

@@ -85,10 +85,10 @@ class StudyFile(_Table):
     objects: tuple[int, int] | None = None
     cases: Annotated[int, Field(ge=1, le=1_000_000)] | str
     seed: int = 0
-    surrogates: Names = Field(min_length=1)
+    surrogates: Names = []
     victims: Names = []
     eps: Budgets = [10]
-    context: str = "coco"
+    context: str | None = None
     defender_context: str | None = None
     eta: float = Field(0, ge=0)
     defences: Names = ["clique"]
