@@ -64,6 +64,7 @@ def failures(detector, image):
         ("yolov5n", GREY),
         ("fish_yolox", UNIT),
         ("fish_nanodet", GREY),
+        ("fish_nanodet", ("rgb", 0, 1)),
     ],
     ids=str,
 )
@@ -73,8 +74,6 @@ def test_other_pixels_are_refused_with_the_options_that_read_them(
     source = data / f"detectors/{model}.onnx"
     path = graphs.wanting(source, tmp_path / "other.onnx", REAL[model][1], wanted)
     options = re.search(r"channels=[\w=,/.]+\d", refusal(load_as, model, path))[0]
-    if "fish" in model:  # its order of colours does not show on the samples
-        options = f"channels={wanted[0]},{options.partition(',')[2]}"
     assert_same(load_as(model, path, f",{options}")(photograph), load_as(model, source)(photograph))
 
 

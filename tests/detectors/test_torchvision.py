@@ -107,12 +107,13 @@ def test_weights_file_reports_what_the_library_does(built, tmp_path):
     proofs.assert_reports(detector(PHOTO), own_inference(built.model))
 
 
-def test_normalisation_and_the_norms_eps_can_be_stated(pretrained_backbone, tmp_path):
+@pytest.mark.parametrize("eps", [0, 0.01])
+def test_normalisation_and_the_norms_eps_can_be_stated(pretrained_backbone, tmp_path, eps):
     architecture = "fasterrcnn_mobilenet_v3_large_fpn"
     model = seeded(architecture, backbone=pretrained_backbone)
     model.transform.image_mean, model.transform.image_std = [0.4, 0.5, 0.6], [0.2] * 3
-    detection._utils.overwrite_eps(model, 0.01)
-    options = {"mean": "102/127.5/153", "std": 51, "norm_eps": 0.01}
+    detection._utils.overwrite_eps(model, eps)
+    options = {"mean": "102/127.5/153", "std": 51, "norm_eps": eps}
     detector = from_file(architecture, model.state_dict(), tmp_path, **options)
     proofs.assert_reports(detector(PHOTO), own_inference(model))
     assert detector.fingerprint != from_file(architecture, model.state_dict(), tmp_path).fingerprint

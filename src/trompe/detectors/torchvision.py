@@ -65,8 +65,8 @@ def load(
     if std:
         model.transform.image_std = [level / 255 for level in std]
     for layer in model.modules():
-        if norm_eps is not None and isinstance(layer, FrozenBatchNorm2d):
-            layer.eps = norm_eps
+        if norm_eps is not None and isinstance(layer, nn.BatchNorm2d | FrozenBatchNorm2d):
+            layer.eps = norm_eps or 1e-30  # some versions of torch refuse 0
     detector = TorchvisionDetector(f"torchvision:{source}", model, hardware, labels)
     stated = {"mean": mean, "std": std, "norm_eps": norm_eps}
     detector.identity |= {key: str(value) for key, value in stated.items() if value is not None}

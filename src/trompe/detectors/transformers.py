@@ -143,7 +143,9 @@ def _takes_softmax(processor: Any, outputs: Any) -> bool:
     """Equal logits share a softmax's chance, where a sigmoid gives each nearly all."""
     equal = copy.copy(outputs)
     equal.logits = torch.full_like(outputs.logits, 5)
-    (found,) = processor.post_process_object_detection(equal, threshold=0.9, target_sizes=[(1, 1)])
+    (found,) = processor.post_process_object_detection(
+        equal, threshold=0.9, target_sizes=[(_PROBE_SIDE,) * 2]
+    )
     return not len(found["scores"])
 
 

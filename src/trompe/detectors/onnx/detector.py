@@ -39,13 +39,13 @@ class OnnxDetector(Detector):
     ) -> None:
         family = _with_options(usual, stated)
         export = Export(path, family, stated.get("size"), len(labels or ()), hardware.device)
-        self.export, self.hardware, self._trial = export, hardware, Trial(export)
+        self.export, self.hardware = export, hardware
         settings = {"size": list(export.canvas), "nms": family.nms, "agnostic": family.agnostic}
         identity = {"weights": export.digest(), "family": family.name, **settings}
         super().__init__(
             f"{family.name}:{path}", _classes(export, labels), family.threshold, identity
         )
-        self._knows_samples = all(label in self.labels for label in ("person", "cup", "cat"))
+        self._trial = Trial(export, self.labels)
         if usual in (NANODET, PICODET) and not export.gives_detections:
             usual = self._settle_variant(usual, stated)
         # Only departures are named, so that stating what is usual redoes no stored work.
@@ -53,7 +53,7 @@ class OnnxDetector(Detector):
             if (value := getattr(export.family, name)) != getattr(usual, name):
                 self.identity[name] = str(value)
         if not stated.keys() & {"mean", "std"}:
-            self._trial.begin(colours_too=self._knows_samples and "channels" not in stated)
+            self._trial.begin(colours_too="channels" not in stated)
 
     def _settle_variant(self, usual: Family, stated: dict[str, Any]) -> Family:
         """NanoDet, NanoDet-Plus and PicoDet share a head. Returns what its levels alone suggest."""
@@ -84,12 +84,12 @@ class OnnxDetector(Detector):
         return replace(usual, cell_offset=0, resize="stretch" if is_single else "centre")
 
     def check_pixels(self, image: Image) -> str | None:
-        trial, pixels = Trial(self.export), self.export.family.pixels
+        trial, pixels = self._trial, self.export.family.pixels
         if not trial.possible:
             return None
         confirmed = [trial.confirms_scale(), trial.confirms_scale(crops(image))]
-        if confirmed[0] and self._knows_samples:
-            trial.check_colours()
+        if confirmed[0]:
+            trial.check_colours(pixels)
         finding = "its objects survive a mirror" if any(confirmed) else "too little is seen to tell"
         return f"{pixels},resize={self.export.family.resize}: {finding}"
 

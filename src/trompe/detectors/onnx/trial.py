@@ -22,12 +22,14 @@ from trompe.detectors.onnx.export import Export
 from trompe.detectors.onnx.families import GREY_LEVELS, IMAGENET, ZERO_TO_ONE, Family, Pixels
 from trompe.errors import TrompeError
 from trompe.values.images import Image, load_image
+from trompe.values.labels import Labels
 
 # scikit-image ships these. Two make a collage.
 _SAMPLES = ("astronaut.png", "coffee.png", "motorcycle_left.png", "chelsea.png")
 _LEAST_SIDE = 192  # of a canvas on which a collage's objects can be made out
 _LEAST_SCORE = 0.2
 _DARKNESS = 0.3
+_FLOOD = 40  # a sum of scores that no real objects in a collage reach
 _FAR_BETTER = 4  # the right scale beats a wrong one by 6 times or more
 _BETTER_ORDER = 1.15  # the right order of colours beats the other by about 1.3 times
 _WATCHED = 8  # of the user's images, while nothing has shown whether the scale is right
@@ -53,8 +55,9 @@ class Evidence(NamedTuple):
 class Trial:
     """It only ever refuses: a detector's answers do not depend on what it was shown before."""
 
-    def __init__(self, export: Export) -> None:
+    def __init__(self, export: Export, labels: Labels) -> None:
         self.export = export
+        self._knows_samples = all(label in labels for label in ("person", "cup", "cat"))
         self.possible = min(export.canvas) >= _LEAST_SIDE
         self._images_left, self._refusal = 0, ""
 
@@ -63,7 +66,7 @@ class Trial:
         if self.possible and not self.confirms_scale(_sample_pairs(2)):
             self._images_left = _WATCHED
         elif self.possible and colours_too:
-            self.check_colours()
+            self.check_colours(self.export.family.pixels)
 
     def watch(self, image: Image) -> None:
         if self._images_left > 0:
@@ -84,20 +87,24 @@ class Trial:
             return True
         usual = (GREY_LEVELS, ZERO_TO_ONE, IMAGENET)
         others = [other for other in usual if own not in (other, other.swapped())]
-        weights = {other: self._evidence(other, pairs[:1]).weight for other in others}
-        rival = max(others, key=weights.__getitem__)
-        if weights[rival] > max(2 * first.weight, 0.4):
+        found = {other: self._evidence(other, pairs[:1]) for other in others}
+        for other in others:
+            if first.weight < 0.1 and 0 < found[other].total < _FLOOD:  # it may be nearly right
+                found[other.swapped()] = self._evidence(other.swapped(), pairs[:1])
+        # On photographs that it does not know, the usual order of colours is the better guess.
+        weights = {one: found[one].weight / (1 if one in others else 3) for one in found}
+        rival = max(weights, key=weights.__getitem__)
+        if found[rival].weight > max(2 * first.weight, 0.4):
             ours, theirs = self._evidence(own, pairs), self._evidence(rival, pairs)
             if theirs.weight >= max(_FAR_BETTER * ours.weight, 1) and theirs.share >= 0.2:
-                other_order = self._evidence(rival.swapped(), pairs).paired
-                raise self._mismatch(
-                    rival.swapped() if other_order > _BETTER_ORDER * theirs.paired else rival
-                )
-        return first.weight > max(_FAR_BETTER * weights[rival], 0.5)
+                self.check_colours(rival)
+                raise self._mismatch(rival)
+        return first.weight > max(_FAR_BETTER * found[rival].weight, 0.5)
 
-    def check_colours(self) -> None:
-        """The order of colours matters little, so only for a network that knows the samples."""
-        own = self.export.family.pixels
+    def check_colours(self, own: Pixels) -> None:
+        """Their order matters little, and shows only in a network that knows the samples."""
+        if not self._knows_samples:
+            return
         ours = theirs = 0.0
         for pair in _sample_pairs(12):
             ours += self._evidence(own, [pair]).paired
