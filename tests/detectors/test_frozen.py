@@ -8,8 +8,8 @@ import torch
 from hypothesis import given, strategies as st
 from torch import nn
 
-from trompe.detectors.fast import kernels
-from trompe.detectors.fast.frozen import FrozenConv, freeze, with_norms_folded
+from trompe.detectors import kernels
+from trompe.detectors.frozen import FrozenConv, freeze, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import softmax_log_odds
 

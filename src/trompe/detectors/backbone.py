@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Detector, Predictions
-from trompe.detectors.fast.frozen import freeze, with_norms_folded
 from trompe.detectors.frame import Frame
+from trompe.detectors.frozen import freeze, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network
 from trompe.detectors.weights import weights_digest

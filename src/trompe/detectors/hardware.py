@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from trompe.detectors.fast.kernels import cpu_has_bfloat16
+from trompe.detectors.kernels import cpu_has_bfloat16
 from trompe.errors import TrompeError, explained
 
 Precision = Literal["auto", "float32", "bfloat16"]

@@ -12,8 +12,8 @@ from torch import Tensor
 from transformers.image_utils import SizeDict
 
 from trompe.detectors.base import Detector, Predictions
-from trompe.detectors.fast.frozen import freeze, private_copy
 from trompe.detectors.frame import Frame
+from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, corners
 from trompe.detectors.weights import weights_digest

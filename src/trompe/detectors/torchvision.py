@@ -15,8 +15,8 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import FrozenBatchNorm2d, box_iou
 
 from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Side
-from trompe.detectors.fast.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.frame import Frame
+from trompe.detectors.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, Targets, softmax_log_odds
 from trompe.detectors.surrogate import as_tensor

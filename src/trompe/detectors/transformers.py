@@ -14,10 +14,10 @@ from torch.nn import functional
 
 from trompe.detectors import open_vocabulary
 from trompe.detectors.base import Detector, Predictions, Side
-from trompe.detectors.fast.frozen import freeze, private_copy, with_norms_folded
-from trompe.detectors.fast.kernels import quickest_kernels
 from trompe.detectors.frame import Frame
+from trompe.detectors.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.kernels import quickest_kernels
 from trompe.detectors.network import Candidates, Network, Targets, corners, softmax_log_odds
 from trompe.detectors.surrogate import as_tensor
 from trompe.detectors.weights import checked_classes, weights_digest

@@ -21,8 +21,8 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Detector, Predictions, Side
-from trompe.detectors.fast.frozen import freeze, private_copy
 from trompe.detectors.frame import Frame, centred_by_axis
+from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates, Targets, corners
 from trompe.detectors.weights import checked_classes, names_in_order, weights_digest

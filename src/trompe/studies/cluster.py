@@ -80,10 +80,10 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
     cores = torch.get_num_threads()
     workers = workers or torch.cuda.device_count() or max(cores // _CORES_PER_WORKER, 2)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // workers, 1))
-    limits = {
-        f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": threads
-        for name in ("OMP", "MKL")
-    }
+    environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    # The workers are ours, so they keep freed memory as the command does.
+    environment |= {"MALLOC_TRIM_THRESHOLD_": "2000000000", "MALLOC_MMAP_THRESHOLD_": "134217728"}
+    limits = {"distributed.nanny.pre-spawn-environ": environment}
     with (
         patch.dict(os.environ),  # Dask passes these on through our own environment
         dask.config.set(limits),

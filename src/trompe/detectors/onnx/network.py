@@ -9,8 +9,8 @@ import torch
 from onnx import ModelProto
 from torch import Tensor, fx
 
-from trompe.detectors.fast.frozen import freeze
 from trompe.detectors.frame import Frame
+from trompe.detectors.frozen import freeze
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates
 from trompe.detectors.onnx import heads

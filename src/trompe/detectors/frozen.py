@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trompe.detectors.fast.kernels import convolve, input_gradient
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.kernels import convolve, input_gradient
 
 Probe = Callable[[nn.Module], Tensor]
 

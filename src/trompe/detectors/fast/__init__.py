@@ -1,1 +1,0 @@
-"""Making a model quick, with the same answers."""
