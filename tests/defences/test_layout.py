@@ -34,15 +34,41 @@ def test_layout_recall_equals_a_plain_loop():
     assert len(recalls) > 10
 
 
-def test_more_than_half_must_match():
+def plain_overlap(scene, references):
+    best = 0
+    for reference in references:
+        ious = iou(scene.boxes, reference.boxes)
+        gains = ious * (ious > 0.5) * np.equal.outer(scene.labels, np.array(reference.labels, str))
+        best = max(best, gains[linear_sum_assignment(gains, maximize=True)].sum())
+    return best
+
+
+def test_the_score_is_the_rank_among_layouts_held_out_in_turn():
+    rng = np.random.default_rng(0)
+    layouts = [random_scene(rng, ANIMALS[:1], 3) for _ in range(50)]
+    held_out = [plain_overlap(one, (o for o in layouts if o is not one)) for one in layouts]
+    context, decisions = context_of(*layouts), set()
+    for scene in (random_scene(rng, ANIMALS[:3], 3) for _ in range(40)):
+        share = (1 + (np.array(held_out) <= plain_overlap(scene, layouts)).sum()) / 51
+        found = check_layout(scene, context)
+        assert found.score == pytest.approx(1 - share) and found.flagged == (share <= 0.1)
+        decisions.add(found.flagged)
+    assert decisions == {True, False}
+
+
+@pytest.mark.parametrize("size", [1, 2, 6, 40])
+def test_false_alarms_stay_low_at_any_number_of_objects(size):
+    rng, context = np.random.default_rng(size), context_of(*zoo_scenes()[:180])
+    scenes = [random_scene(rng, ANIMALS, size) for _ in range(100)]
+    assert np.mean([check_layout(scene, context).flagged for scene in scenes]) < 0.2
+
+
+def test_the_reason_names_the_closest_image():
     context = context_of(row_of("ant", "bee", "cow", "dog"))
-    passed = check_layout(row_of("Ant", "bee", "cow", "fox"), context)
-    assert (passed.flagged, passed.score) == (
-        False,
-        0.25,
-    ) and "0.jpg, matches 3 of 4" in passed.reason
-    assert check_layout(row_of("ant", "bee", "fox", "fox"), context).flagged
-    assert check_layout(row_of("fox"), context).score == 1
+    assert (
+        "0.jpg, matches 3 of 4" in check_layout(row_of("Ant", "bee", "cow", "fox"), context).reason
+    )
+    assert "no image" in check_layout(row_of("fox"), context).reason
     assert not check_layout(row_of(), context).flagged
 
 

@@ -1,4 +1,4 @@
-"""The samples beside this file were written by version 1 of each format, and must go on opening."""
+"""The samples beside this file are of every version of each format, and must go on opening."""
 
 import io
 import zipfile
@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from trompe.context import load_context, load_pspm
+from trompe.defences.scene import check_scene
 from trompe.errors import TrompeError
 from trompe.storage.archives import Format
+from trompe.values.scene import Object, Scene
 
 HERE = Path(__file__).parent
 TABLE = Format("table", 1, "make-table")
@@ -26,6 +28,14 @@ def test_a_context_of_version_1_opens():
     assert context.cooccurrence.counts.tolist() == [[0, 2], [2, 1]]
     assert context.layouts.sizes.tolist() == [3, 1]
     assert context.distances[0, 1] > 0 and context.placement.density("cat", [0.5] * 4)[0] > 0
+    assert context.scene_model is None and context.digest == "7d4067a10f90863c"
+
+
+def test_a_context_of_version_2_opens_and_judges_as_it_did():
+    context = load_context(HERE / "context-2.ctx")
+    scene = Scene(640, 480, [Object("cow", (9, 9, 209, 139)), Object("mug", (300, 300, 345, 345))])
+    assert context.scene_model.digest == "17910fea40b48866"
+    assert check_scene(scene, context).score == pytest.approx(2.399, abs=1e-3)
 
 
 def test_a_pspm_of_version_1_opens():

@@ -69,8 +69,10 @@ def test_few_query_changes_one_more_helper_each_time():
     assert set(plans[-1].labels) <= set(COCO.cooccurrence.companions(["zebra"]))
 
 
-def test_joint_changes_only_what_it_must_and_to_what_fits_there():
-    plan = planned("joint", row_of("cup", "spoon", "person"), ZEBRA, COCO)
+def test_joint_without_a_scene_model_changes_only_what_it_must_and_to_what_fits_there():
+    plan = planned(
+        "joint", row_of("cup", "spoon", "person"), ZEBRA, replace(COCO, scene_model=None)
+    )
     assert [item.changes for item in plan.objects] == [True, True, False]
     assert COCO.at(2).cooccurrence.is_consistent(plan.labels) and not plan.notes
     label, centre = plan.labels[1], row_of("cup", "spoon", "person").centres[1]

@@ -86,14 +86,13 @@ class Layouts:
         return {}
 
     def _held_out_overlaps(self, size: int) -> Iterator[float]:
-        """Of layouts of that size, or else of larger ones cut down to their largest boxes."""
+        """Of layouts of that size; failing those, of larger ones cut down, and then of smaller."""
         filled = generator(0, "held-out layouts").permutation(np.flatnonzero(self.sizes))
         sizes = self.sizes[filled]
         distances = np.where(sizes >= size, sizes - size, sizes.max() + size - sizes)
         enough = min(max((sizes >= size).sum(), _FEWEST_HELD_OUT), _MOST_HELD_OUT)
         for layout in filled[np.argsort(distances, kind="stable")[:enough]].tolist():
-            boxes = np.arange(self.starts[layout], self.starts[layout + 1])
-            boxes = boxes[np.argsort(-self.centres(boxes)[:, 2:].prod(axis=1))[:size]]
+            boxes = np.arange(self.starts[layout], self.starts[layout + 1])[:size]
             label_ids = self.label_ids[boxes].astype(np.int64)
             yield self.closest(label_ids, to_corners(self.centres(boxes)), layout).overlap
 

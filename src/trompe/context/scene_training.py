@@ -59,7 +59,10 @@ def train_scene_model(layouts: Layouts, image_sizes: Ints, seed: int) -> SceneMo
     boxes = int(layouts.sizes[training].sum())
     width = 192 if boxes > 50_000 else 96 if boxes > 2_000 else 48
     steps = min(max(boxes * _PASSES // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
-    weights = _fitted_weights(known, training, steps, width, rng)
+    import torch
+
+    with torch.inference_mode(False), torch.enable_grad():  # whatever the caller has set
+        weights = _fitted_weights(known, training, steps, width, rng)
     halved = {name: array.astype(np.float16) for name, array in weights.items()}
     return _tested(SceneModel(layouts.labels, halved, np.zeros(0)), known, held_out, rng)
 

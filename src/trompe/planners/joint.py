@@ -24,7 +24,7 @@ from trompe.values.scene import Scene
 
 _LEAST_CHANCE = 1e-3
 _ODD_PLACE = 1_000.0  # dearer than many changes, so a label sits oddly only as a last resort
-_QUESTIONS_AN_OBJECT, _MOST_QUESTIONS = 800, 40_000
+_QUESTIONS_AN_OBJECT, _MOST_QUESTIONS = 650, 30_000
 
 
 @declares(revision=2, reads_scene_model=True)
@@ -36,7 +36,7 @@ def plan_joint(
     pspm: Pspm | None = None,
     *,
     margin: int = 2,
-    headroom: float = 1.5,
+    headroom: float = 2.5,
 ) -> Plan:
     """The cheapest plan whose pairs were all seen over η + `margin` times, and which the context's
     scene model, if it has one, scores `headroom` nats under its threshold.

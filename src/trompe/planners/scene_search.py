@@ -22,9 +22,12 @@ from trompe.values.plan import MATCH_IOU, Plan, PlannedObject
 # Costs, where a change of label is from 1 to about 1.5.
 _HIDING, _ADDING, _RESHAPING = 2.0, 2.0, 1.0
 _A_NAT_TOO_ODD = 4.0
-_THIN_PAIR, _FORBIDDEN = 4.0, 100.0
+_A_NAT_TOO_RARE, _MOST_FOR_RARITY = 0.8, 3.0
+_RISK, _FORBIDDEN = 4.0, 100.0
+_FAMILIAR = -4.0  # the least familiarity at which a layout check seldom objects
 
 _LOYALTIES = (30.0, 4.0, 1.5)  # of each start: what keeping its label is worth to a helper, in nats
+_PAIRS_AT_ONCE = 4_000_000  # of objects, which bounds memory in a crowd
 _MOST_ADDED = 2
 _HELPERS_AT_ONCE = 8
 _LABELS_TRIED = 3
@@ -94,7 +97,7 @@ class SceneSearch:
 
         self.strict = context.at(context.cooccurrence.eta + margin)
         thin, unseen = ~self.strict.cooccurrence.allowed, ~context.cooccurrence.allowed
-        self.pair_costs = np.where(unseen, _FORBIDDEN, _THIN_PAIR * thin)
+        self.pair_costs = np.where(unseen, _FORBIDDEN, _RISK * thin)
         self.open = np.ones(len(context.labels), dtype=bool)
         self.open[context.labels.positions(barred_labels(plan))] = False
         self.fitting = self.open & ~thin[self.start.labels[self.victims]].any(axis=0)
@@ -107,10 +110,10 @@ class SceneSearch:
         best, additions = starts[0], self._additions()
         for found in starts:
             while self.questions < questions:
-                room = (questions - self.questions) // len(found.draft.labels) + 1
-                moves = list(self._moves(found, additions))[:room]
+                size, moves = len(found.draft.labels), self._moves(found, additions)
+                room = min((questions - self.questions) // size, _PAIRS_AT_ONCE // size**2) + 1
                 # What its changes alone cost is a bound, which spares most of the questions.
-                hopeful = [move for move in moves if self._effort(move) < found.cost]
+                hopeful = [move for move in moves if self._effort(move) < found.cost][:room]
                 better = min(self._outcomes(hopeful), key=lambda one: one.cost, default=found)
                 if better.cost >= found.cost:
                     break
@@ -202,17 +205,19 @@ class SceneSearch:
         if not len(boxes) or not self.fitting.any():
             return []
         chances = np.where(self.fitting, self._chances_beside_victims(boxes), -np.inf)
-        labels = np.argsort(-chances, axis=1)[:, : min(2, self.fitting.sum())].T.ravel()
+        labels = np.argsort(-chances, axis=1)[:, : min(_LABELS_TRIED, self.fitting.sum())].T.ravel()
         boxes = np.tile(boxes, (len(labels) // len(boxes), 1))
         few = self.victims[:_HELPERS_AT_ONCE]
-        scores = self.model.surprises(
+        company = np.tile(self.start.boxes[few], (len(labels), 1, 1))
+        trials = (
             np.c_[labels, np.tile(self.start.labels[few], (len(labels), 1))],
-            np.concatenate(
-                [boxes[:, None], np.tile(self.start.boxes[few], (len(labels), 1, 1))], 1
-            ),
-            self.aspect.repeat(len(labels)),
-        ).scores
-        return [(labels[at], boxes[at]) for at in np.argsort(scores)[:_ADDITIONS_TRIED]]
+            np.concatenate([boxes[:, None], company], axis=1),
+        )
+        scores = self.model.surprises(*trials, self.aspect.repeat(len(labels))).scores
+        order = np.lexsort((scores, self._unnatural(*trials, scores)))
+        # Two places for a label at most, so that there is a choice of labels.
+        earlier = np.tril(labels[order, None] == labels[order], k=-1).sum(axis=1)
+        return [(labels[at], boxes[at]) for at in order[earlier < 2][:_ADDITIONS_TRIED]]
 
     def _chances_beside_victims(self, boxes: Singles) -> Floats:
         few, times = self.victims[: MOST_OBJECTS - 1], len(boxes)
@@ -227,7 +232,7 @@ class SceneSearch:
             found = self.model.surprises(labels, boxes, self.aspect.repeat(len(new)))
             self.questions += labels.size
             scores = found.scores
-            amiss = self._faults(labels, boxes) + _A_NAT_TOO_ODD * (scores - self.goal).clip(0)
+            amiss = self._faults(labels, boxes) + self._unnatural(labels, boxes, scores)
             for row, (key, draft) in enumerate(new.items()):
                 cost = float(self._effort(draft) + amiss[row])
                 self._known[key] = Outcome(cost, float(scores[row]), draft, found.in_company[row])
@@ -236,6 +241,21 @@ class SceneSearch:
     def _effort(self, draft: Draft) -> float:
         reshaped = (draft.boxes[self.victims] != self.start.boxes[self.victims]).any(axis=1).sum()
         return self.costs[np.arange(len(draft.labels)), draft.labels].sum() + _RESHAPING * reshaped
+
+    def _unnatural(self, labels: Ints, boxes: Singles, scores: Floats) -> Floats:
+        """For each draft: what the scene check and the layout check would object to.
+
+        The latter asks for little more than one object that real images often have just there.
+        Its familiarity is the log of such boxes an image, for a unit of log size and of shift.
+        """
+        context, familiarity = self.context, np.full(labels.shape, -np.inf)
+        for label in np.unique(labels[labels != ABSENT]):
+            centres = to_centres(boxes[labels == label].astype(np.float64))
+            weight = context.box_counts[label] / context.image_count * centres[:, 2:].prod(1) ** 2
+            density = context.placement.log_density(context.labels[label], centres)
+            familiarity[labels == label] = density + np.log(weight + 1e-30)
+        rarity = _A_NAT_TOO_RARE * (_FAMILIAR - np.logaddexp.reduce(familiarity, axis=1))
+        return _A_NAT_TOO_ODD * (scores - self.goal).clip(0) + rarity.clip(0, _MOST_FOR_RARITY)
 
     def _faults(self, labels: Ints, boxes: Singles) -> Floats:
         """For each draft: what the clique check, the detector or the verdict would object to."""
@@ -246,12 +266,12 @@ class SceneSearch:
         changed = labels != self.were
         alike = (labels[:, :, None] == labels[:, None]) & (changed[:, :, None] | changed[:, None])
         merged = pairs & alike & (overlaps(boxes[:, :, None], boxes[:, None]) > _MERGED_IOU)
-        costs += _THIN_PAIR * merged.sum(axis=(1, 2))
+        costs += _RISK * merged.sum(axis=(1, 2))
         if self.plan.request.kind == "R1":
             # The object's old label must not seem to be reported still.
             victim = self.victims[0]
             own = self.start.boxes[victim]
             close = overlaps(own, boxes) > np.where(changed, 0, _KEPT_IOU)
             close[:, victim] = False
-            costs += _THIN_PAIR * (close & (labels == self.were[victim])).sum(axis=1)
+            costs += _RISK * (close & (labels == self.were[victim])).sum(axis=1)
         return costs
