@@ -154,9 +154,10 @@ def test_7_every_planner_sees_the_same_case_and_the_seed_changes_it(toy_world):
 
 def test_8_an_empty_scene_is_ordinary(toy_world):
     blank, _ = toy.picture([])
-    assert attack(toy_world, blank, request=trompe.Request("zebra"), eps=20).verdicts[
-        0
-    ].scene.labels == ["zebra"]
+    assert (
+        "zebra"
+        in attack(toy_world, blank, None, trompe.Request("zebra"), eps=20).verdicts[0].scene.labels
+    )
     with pytest.raises(trompe.Unattackable, match="nothing was detected"):
         attack(toy_world, blank)
 

@@ -77,7 +77,7 @@ def test_checking_and_planning_import_nothing_slow():
     script = (
         "import sys\n"
         "from trompe.defences.load import load_defence\n"
-        "from trompe.scenes import plan_scene\n"
+        "from trompe.engine.case import plan_scene\n"
         "from trompe.values.request import Request\n"
         "from trompe.values.scene import Object, Scene\n"
         "scene = Scene(9, 9, [Object('cup', (1, 1, 3, 3)), Object('spoon', (4, 4, 8, 6))])\n"

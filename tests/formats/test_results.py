@@ -47,7 +47,8 @@ def test_a_later_version_is_refused_and_not_misread(cli, tmp_path, sample, comma
 def test_an_attack_of_version_1_is_judged_again_by_the_strict_verdict(tmp_path):
     stored = json.loads((HERE / "attack-1/result.json").read_text())
     (before,) = read_result(HERE / "attack-1/result.json")["verdicts"]
-    assert before == stored["verdicts"][0] | {"appeared": True, "unnoticed": before["fooled"]}
+    gained = {"appeared": True, "unnoticed": before["fooled"], "clean_objects": 2, "surviving": 0}
+    assert before == stored["verdicts"][0] | gained
     still_there = {"label": "cup", "box": stored["request"]["object"], "score": 0.9}
     stored["verdicts"][0]["scene"]["objects"].append(still_there)
     (tmp_path / "result.json").write_text(json.dumps(stored))

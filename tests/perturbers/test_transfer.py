@@ -43,7 +43,7 @@ def test_a_large_photograph_changes_only_around_what_the_plan_changes(toy_world)
     image, boxes = toy.picture(["cup", "person"], seed=3, size=(320, 1600))
     detector = trompe.wrap(toy.Toy())
     plan = trompe.plan_scene(
-        detector(image), trompe.Request("zebra", "cup"), planner="joint", context=toy_world.context
+        detector(image), trompe.Request("zebra", "cup"), planner="single", context=toy_world.context
     )
     (result,) = transfer(
         [image], [plan], [Surrogate.of(detector)], 9, [np.random.default_rng(0)], steps=3

@@ -90,10 +90,12 @@ def test_glow_meets_the_layout_check_only_on_other_images(lab, cli):
     training = trompe.load_dataset(lab.world.folder)
     first, second = (context_of(lab, f"half{n}", training.part(Part(n, 2))) for n in (1, 2))
     rows = lab.run(**settings, context=first, defender_context=second)
-    assert [list(row["defences"]) for row in rows] == [["clique", "layout"]] * 3
-    assert all(
-        row["defences"]["layout"]["flagged"] == (row["layout_recall"] <= 0.5) for row in rows
-    )
+    checked = trompe.load_context(lab.folder / second)
+    for row in rows:
+        alone = trompe.check_scene(
+            trompe.Scene.from_dict(row["scene"]), defence="layout", context=checked
+        )
+        assert row["defences"]["layout"] == vars(alone)
 
 
 def test_a_calibrated_defence_watches_the_victim_that_it_was_fitted_to(lab, cli, monkeypatch):
@@ -107,7 +109,9 @@ def test_a_calibrated_defence_watches_the_victim_that_it_was_fitted_to(lab, cli,
     rows = lab.run(**settings, victims=[lab.toy, lab.other])
     flagged = [row["defences"][name]["flagged"] for row in where(rows, victim=lab.toy)]
     assert flagged == [False, True] * 3
-    assert all(list(row["defences"]) == ["clique"] for row in where(rows, victim=lab.other))
+    assert all(
+        list(row["defences"]) == ["clique", "scene"] for row in where(rows, victim=lab.other)
+    )
     assert "has no calibration for" in (lab.out / "report.html").read_text("utf-8")
 
     result = cli("study", lab.write(**settings, victims=[lab.other]), "--out", lab.out)

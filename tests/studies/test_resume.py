@@ -24,10 +24,12 @@ def test_additions_cost_only_themselves(lab, calls):
 
     defence = lab.own("defence", DEFENCE)
     assert cost() == {}
-    assert cost(cases=4) == {"plans": 1, "attacks": 1, lab.toy: 3, "clique": 2}
-    assert cost(eps=[10, 4]) == {"attacks": 4, lab.toy: 4, "clique": 4}
+    assert cost(cases=4) == {"plans": 1, "attacks": 1, lab.toy: 3, "clique": 2, "scene": 2}
+    assert cost(eps=[10, 4]) == {"attacks": 4, lab.toy: 4, "clique": 4, "scene": 4}
     assert cost(defences=[defence]) == {defence: 4 * 3}
-    assert cost(victims=[lab.toy, lab.other]) == dict.fromkeys([lab.other, "clique", defence], 12)
+    assert cost(victims=[lab.toy, lab.other]) == dict.fromkeys(
+        [lab.other, "clique", "scene", defence], 12
+    )
     added = cost(methods=[ZQA, ZQA | {"name": "short", "steps": 1, "eps": 10}])
     assert (added["attacks"], added[lab.other], "plans" in added) == (4, 4, False)
     assert rows == lab.run("at once", **settings)

@@ -108,6 +108,7 @@ class _Network(Network):
 
     def __init__(self, model: Any, classes: int, hardware: Hardware) -> None:
         self.model, self.classes, self.hardware = model, classes, hardware
+        self.one_label_a_box = bool(getattr(model, "one_to_one", False))
         self.nms = float(getattr(model, "nms_iou", self.nms))
 
     def frame(self, height: int, width: int) -> Frame:

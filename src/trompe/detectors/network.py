@@ -61,6 +61,7 @@ class Network:
     has_attention = False
     resizes_in_8_bits = True
     takes_any_size = False
+    one_label_a_box = False  # only its best label, where others too may pass the threshold
     nms = 0.5  # the overlap from which two boxes of one label are reported as one
 
     def frame(self, height: int, width: int) -> Frame:

@@ -125,7 +125,7 @@ def _grounding_head(model: Any, tokenizer: Any, phrases: list[str]) -> Head:
 
 
 class _Network(Network):
-    has_attention = antialias = takes_any_size = True
+    has_attention = antialias = takes_any_size = one_label_a_box = True
 
     def __init__(self, detector: OpenVocabularyDetector) -> None:
         self.detector, self.hardware = detector, detector.hardware

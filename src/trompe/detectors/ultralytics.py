@@ -137,7 +137,7 @@ class UltralyticsDetector(Detector):
 
 class _Network(Network):
     fill = (114.0, 114.0, 114.0)
-    takes_any_size = True
+    takes_any_size = one_label_a_box = True
 
     def __init__(self, predictor: Any, classes: int, hardware: Hardware) -> None:
         self.hardware, self.classes = hardware, classes

@@ -50,6 +50,7 @@ class Goal:
     reported: Tensor  # [C]: the classes that the detector reports at all
     threshold: float  # as log-odds
     nms: float
+    one_label_a_box: bool
     size: tuple[int, int]
     untargeted: bool
 
@@ -78,6 +79,7 @@ class Goal:
             surrogate.reported,
             math.log(score / (1 - score)),
             surrogate.network.nms,
+            surrogate.network.one_label_a_box,
             (plan.height, plan.width),
             plan.request.untargeted,
         )
@@ -242,5 +244,7 @@ def _strays(
     log_odds = candidates.log_odds(rows)
     allowed = torch.zeros_like(log_odds).index_add_(1, classes, merged.to(log_odds.dtype)) > 0
     lingering = goal.lingering(boxes)
+    if goal.one_label_a_box:
+        lingering &= log_odds == log_odds.amax(1, keepdim=True)
     strays = log_odds.masked_fill((allowed & ~lingering) | ~goal.reported, _NEVER)
     return strays.amax(1), boxes, log_odds.masked_fill(~lingering, _NEVER).amax(1)

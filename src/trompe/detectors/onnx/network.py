@@ -32,6 +32,7 @@ class OnnxNetwork(Network):
         self.fill = (float(self.family.fill),) * 3
         self.interpolation = self.family.interpolation
         self.takes_any_size = export.height is None
+        self.one_label_a_box = not self.family.multi_label
         self.nms, self.batch = self.family.nms, export.batch
         graph = repaired(export.path)
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
