@@ -144,7 +144,7 @@ def test_the_perturbers_remove_the_old_label_first(toy_world, perturber):
     plan = plan_scene(clean, request, planner="single", context=toy_world.context)
     surrogate = Surrogate.of(detector)
     (candidates,) = surrogate.candidates([torch.tensor(image).permute(2, 0, 1).float()])
-    assert plan_distance(candidates, Goal.of(plan, surrogate)).faults.victims == 3
+    assert plan_distance(candidates, Goal.of(plan, surrogate)).faults.victims == 2
     given = [image], [plan], [surrogate], 10, [np.random.default_rng(0)]
     assert meets(plan, detector(load_perturber(perturber)(*given)[0].image))
 

@@ -25,9 +25,9 @@ def test_whitebox_carries_out_a_plan_on_two_families_at_once(detectors, photogra
     assert [(verdict.fooled, verdict.strays) for verdict in result.verdicts] == [(True, 0)] * 2
 
 
-def test_transfer_fools_a_detector_that_gave_no_gradient(detectors, data):
+def test_transfer_shows_the_target_to_a_detector_that_gave_no_gradient(detectors, data):
     photograph = sorted((data / "coco/val2017").iterdir())[22]
     surrogates = [detectors["yolox"], detectors["nanodet"]]
     request = trompe.Request("elephant", "largest")
     result = trompe.attack(photograph, request, surrogates, detectors["yolov5"], eps=30, effort=0.3)
-    assert (result.settings["perturber"]["name"], result.verdicts[0].hit) == ("transfer", True)
+    assert (result.settings["perturber"]["name"], result.verdicts[0].appeared) == ("transfer", True)

@@ -148,15 +148,16 @@ def plan_distance(
     unhidden = goal.overlaps(goal.hidden, stray_boxes).any(0)
     reported = strays > goal.threshold
     stray_weight = 1.0 if candidates.one_to_one else _DENSE_STRAY_WEIGHT
-    excess = _shortfall(goal.threshold - strays) * torch.where(
-        unhidden, victim_weight, stray_weight
-    )
-    excess = excess + _shortfall(goal.threshold - old) * ~unhidden * victim_weight * stray_weight
+    weights = torch.where(unhidden, victim_weight, stray_weight)
+    # Until the target shows, a further push on the old label would only take from its budget.
+    unshown = (missing & goal.is_victim).sum()
+    old_weights = victim_weight * stray_weight * (~unhidden & (unshown == 0))
+    excess = _shortfall(goal.threshold - strays) * weights
+    excess = excess + _shortfall(goal.threshold - old) * old_weights
     # Many candidates share one object's features, so their plain sum would drown the leaders.
     crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1).sqrt()
     loss = loss + excess.sum() / crowding
-    in_the_way = (reported & unhidden) | (old > goal.threshold)
-    victims = (missing & goal.is_victim).sum() + in_the_way.sum()
+    victims = unshown + (reported & unhidden).sum() + (old > goal.threshold).any()
     counts = torch.stack([victims, reported.sum(), (missing & ~goal.is_victim).sum()])
     return Distance(loss, Faults(*counts.tolist()))
 
