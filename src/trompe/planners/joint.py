@@ -24,7 +24,7 @@ from trompe.values.scene import Scene
 
 _LEAST_CHANCE = 1e-3
 _ODD_PLACE = 1_000.0  # dearer than many changes, so a label sits oddly only as a last resort
-_QUESTIONS_AN_OBJECT, _MOST_QUESTIONS = 650, 30_000
+_QUESTIONS_AN_OBJECT, _MOST_QUESTIONS = 720, 30_000
 
 
 @declares(revision=2, reads_scene_model=True)

@@ -20,7 +20,7 @@ from trompe.values.boxes import Floats, Ints, as_box, iou, to_centres, to_corner
 from trompe.values.plan import MATCH_IOU, Plan, PlannedObject
 
 # Costs, where a change of label is from 1 to about 1.5.
-_HIDING, _ADDING, _RESHAPING = 2.0, 2.0, 1.0
+_HIDING, _ADDING, _RESHAPING = 2.0, 2.0, 2.0
 _A_NAT_TOO_ODD = 4.0
 _A_NAT_TOO_RARE, _MOST_FOR_RARITY = 0.8, 3.0
 _RISK, _FORBIDDEN = 4.0, 100.0
@@ -214,6 +214,7 @@ class SceneSearch:
             np.concatenate([boxes[:, None], company], axis=1),
         )
         scores = self.model.surprises(*trials, self.aspect.repeat(len(labels))).scores
+        self.questions += trials[0].size
         order = np.lexsort((scores, self._unnatural(*trials, scores)))
         # Two places for a label at most, so that there is a choice of labels.
         earlier = np.tril(labels[order, None] == labels[order], k=-1).sum(axis=1)
