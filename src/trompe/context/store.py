@@ -1,6 +1,5 @@
 """A context in one file, and the two that come with Trompe."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from trompe.context.layouts import Layouts
 from trompe.context.placement import COMPONENTS, Placement
 from trompe.context.scene_model import SceneModel
 from trompe.errors import TrompeError, suggestion
-from trompe.storage.archives import Arrays, Format, _read_header, require_shape
+from trompe.storage.archives import Arrays, Format, require_shape
 from trompe.storage.files import PathLike
 from trompe.values.labels import Labels
 
@@ -48,12 +47,7 @@ def _built_in(name: str) -> Context:
 
 
 def _read(path: Path) -> Context:
-    # Version 1 differs only in never having a scene model.
-    is_first = path.is_file() and _read_header(path).get("version") == 1
-    with (replace(CONTEXT_FORMAT, version=1) if is_first else CONTEXT_FORMAT).open(path) as (
-        header,
-        arrays,
-    ):
+    with CONTEXT_FORMAT.open(path) as (header, arrays):  # version 1 never has a scene model
         labels = Labels(header["labels"], f"the context {header['name']}")
         size = len(labels)
         placement = Placement(

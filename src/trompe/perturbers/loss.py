@@ -23,6 +23,7 @@ from trompe.values.plan import MATCH_IOU, Plan
 VICTIM_WEIGHT = 3.0
 _MARGIN = 1.0  # in log-odds, on either side of the threshold
 _BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of about a half
+_HELD_SLACK, _IN_PLACE = 0.2, 0.7  # a held box: to about 0.8, and it has arrived at this IoU
 _JUDGED_SLACK = 1.0  # an IoU safely over the verdict's
 _DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
 _LINGERING_COST = 20.0
@@ -114,7 +115,7 @@ class Faults(NamedTuple):
 
     victims: int
     strays: int
-    helpers: int
+    unfinished: int  # helpers that are missing, and boxes that are out of place
 
 
 class Distance(NamedTuple):
@@ -123,8 +124,9 @@ class Distance(NamedTuple):
 
 
 def plan_distance(
-    candidates: Candidates, goal: Goal, victim_weight: float = VICTIM_WEIGHT
+    candidates: Candidates, goal: Goal, victim_weight: float = VICTIM_WEIGHT, held: bool = False
 ) -> Distance:
+    """`held` keeps boxes close to the planned ones, as the scene check judges their shapes."""
     if goal.untargeted:
         return _untargeted_distance(candidates, goal)
     rows = _nearby_rows(candidates, goal.boxes)
@@ -132,7 +134,8 @@ def plan_distance(
     planned = log_odds[:, goal.classes].T  # [objects, rows], as are the next three
     rival = _best_other(log_odds, goal.classes)
     costs = _shortfall(planned - goal.threshold) + _shortfall(planned - rival)
-    costs = costs + _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - _BOX_SLACK).relu()
+    slack = _HELD_SLACK if held else _BOX_SLACK
+    costs = costs + _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - slack).relu()
     is_moved = (goal.boxes != goal.judged_boxes).any(1, keepdim=True)
     astray = (_misplacement(goal.judged_boxes, boxes) - _JUDGED_SLACK).relu() * is_moved
     costs = costs + 2 * _BOX_WEIGHT * astray
@@ -158,8 +161,9 @@ def plan_distance(
     crowding = (reported.sum() / max(len(goal.boxes), 1)).clamp(min=1).sqrt()
     loss = loss + excess.sum() / crowding
     victims = unshown + (reported & unhidden).sum() + (old > goal.threshold).any()
-    counts = torch.stack([victims, reported.sum(), (missing & ~goal.is_victim).sum()])
-    return Distance(loss, Faults(*counts.tolist()))
+    fits = box_iou(goal.boxes[objects], clip_boxes_to_image(boxes[leaders].detach(), goal.size))
+    unfinished = (missing & ~goal.is_victim).sum() + (fits.diagonal() < _IN_PLACE).sum()
+    return Distance(loss, Faults(*torch.stack([victims, reported.sum(), unfinished]).tolist()))
 
 
 def _untargeted_distance(candidates: Candidates, goal: Goal) -> Distance:

@@ -113,16 +113,18 @@ class _Search:
             self.add(extra_gradient(penalty, self.pixels), penalty)
 
     def measure(self, position: int, candidates: Candidates) -> Tensor:
-        self.distances.append(plan_distance(candidates, self.goals[position], self.victim_weight))
+        is_met = not self.best_rank[0]  # only then is there budget to spare for the boxes
+        goal = self.goals[position]
+        self.distances.append(plan_distance(candidates, goal, self.victim_weight, held=is_met))
         return self.distances[-1].loss
 
     def review(self) -> bool:
         """Keep this image if it is the best so far, and say whether to stop."""
-        victims, strays, helpers = map(sum, zip(*(d.faults for d in self.distances), strict=True))
+        victims, strays, rest = map(sum, zip(*(d.faults for d in self.distances), strict=True))
         # Where the budget cannot pay for everything, the request comes before the helpers.
         self.victim_weight *= 1.03 if victims and self.victim_weight < 30 else 1
         loss = sum(float(distance.loss.detach()) for distance in self.distances)
-        rank = victims, strays, self.penalty, helpers, loss / self.victim_weight
+        rank = victims, strays, self.penalty, rest, loss / self.victim_weight
         if rank[:4] < self.best_rank[:4]:
             self.improved_at = self.steps
         if rank < self.best_rank:
