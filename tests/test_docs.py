@@ -22,6 +22,8 @@ NOT_RUN = ("SLURM", "shards/*", "wrap(model", "trompe demo", "benchmarks/")
 QUICKER = {
     "--eps 30": "--eps 30 --steps 3",
     "--evade": "--steps 4 --evade",
+    "--queries 1000": "--queries 4 --steps 3",
+    "--false-alarms 0.025": "--false-alarms 0.05",
     "cases = 100": "cases = 2",
     "build photos": "build photos --attacks 4",
 }
