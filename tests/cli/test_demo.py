@@ -1,12 +1,11 @@
 import json
 
 
-def test_the_lone_change_is_caught_and_the_planned_scene_gets_through(cli, tmp_path, monkeypatch):
-    # The real DETR, at a size that takes seconds.
-    monkeypatch.setattr("trompe.cli.demo.DETECTOR", "hf:facebook/detr-resnet-50,size=400")
+def test_each_act_gets_past_one_more_check(cli, tmp_path):
     done = cli("demo", "--out", tmp_path, "--json")
-    alone, planned = (record["verdicts"][0] for record in done.json)
-    assert (alone["hit"], alone["fooled"], planned["fooled"]) == (True, False, True)
+    alone, zqa, ours = (record["verdicts"][0] for record in done.json)
+    outcomes = [(one["hit"], one["fooled"], one["unnoticed"]) for one in (alone, zqa, ours)]
+    assert outcomes == [(True, False, False), (True, True, False), (True, True, True)]
     assert '"spoon" and "zebra"' in alone["reason"]
-    assert json.loads((tmp_path / "2-planned-scene.json").read_text())["verdicts"] == [planned]
-    assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 6
+    assert json.loads((tmp_path / "3-believable-scene.json").read_text())["verdicts"] == [ours]
+    assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 9

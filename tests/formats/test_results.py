@@ -1,4 +1,4 @@
-"""The samples beside this file were written by version 1 of each format, and must go on opening."""
+"""The samples beside this file are of every version of each format, and must go on opening."""
 
 import json
 import shutil
@@ -13,8 +13,9 @@ from trompe.engine.result import read_result
 HERE = Path(__file__).parent
 
 
-def test_an_attack_of_version_1_is_reported(cli, tmp_path):
-    shutil.copytree(HERE / "attack-1", tmp_path / "run")
+@pytest.mark.parametrize("sample", ["attack-1", "attack-2"])
+def test_a_stored_attack_is_reported(cli, tmp_path, sample):
+    shutil.copytree(HERE / sample, tmp_path / "run")
     assert cli("report", tmp_path / "run").code == 0
     page = (tmp_path / "run/report.html").read_text()
     assert "cup → zebra" in page

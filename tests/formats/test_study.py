@@ -1,4 +1,4 @@
-"""study-1 is a study's folder in format 1. Every later version must still report on it."""
+"""study-N is a study's folder in format N. Every later version must still report on it."""
 
 import json
 import re
@@ -51,3 +51,9 @@ def test_it_is_judged_again_by_the_strict_verdict(stored, cli):
         path.write_text(json.dumps(record))
     (cell,) = cli("report", stored, "--json").json[0]["summary"]
     assert (cell["n"], cell["fooled"], cell["appeared_rate"]) == (1, 0, 1)
+
+
+def test_a_study_of_version_2_reports(tmp_path, cli):
+    stored = shutil.copytree(Path(__file__).with_name("study-2"), tmp_path / "moved")
+    (cell,) = cli("report", stored, "--json").json[0]["summary"]
+    assert (cell["method"], cell["n"], cell["fooled"], cell["unnoticed_rate"]) == ("zqa+pgd", 1, 1, 0)

@@ -6,9 +6,9 @@ import typer
 from trompe.cli import options
 from trompe.cli.output import show, show_json, tell, working
 
-DETECTOR = "hf:facebook/detr-resnet-50"
+DETECTOR = "hf:facebook/detr-resnet-50,size=400"  # the photograph's own
 TARGET = "zebra"
-_STEPS = 40  # at most, so that it ends in minutes on a laptop
+_STEPS = 25  # at most, so that it ends soon on a laptop
 _ACTS = {"1-cup-alone": "single", "2-known-pairs": "zqa", "3-believable-scene": "joint"}
 _INTRO = (
     "Three attacks turn the cup into a zebra. The first changes the cup alone, and the clique "
@@ -29,7 +29,7 @@ def demo(
     from trompe.report.page import require_replaceable
 
     require_replaceable(out / "report.html")
-    tell(f"Loading {DETECTOR} (the first run downloads 160 MB).")
+    tell("Loading DETR (the first run downloads 160 MB).")
     records = []
     with working() as progress:
         from trompe.api import campaign
