@@ -3,7 +3,8 @@
     python benchmarks/guard.py DETECTOR CALIBRATION PHOTOGRAPHS OTHER_PHOTOGRAPHS [STUDY_FOLDER...]
 
 The odd positions of both folders are used, so calibrate on the even ones. The studies supply
-attacks that hit this detector.
+attacks that hit this detector. With `--scene CONTEXT CALIBRATION`, an image is flagged if either
+the guard or the scene check flags it.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import trompe
+from trompe.defences.load import load_defence
 from trompe.studies.stats import Rate
 from trompe.values.images import list_images, resized, through_jpeg
 
@@ -38,12 +40,12 @@ def attacked_images(folders, detector):
     for folder in folders:
         for line in (folder / "results.jsonl").read_text().splitlines():
             row = json.loads(line)
-            perturber = row["method"].rpartition("+")[2]
+            planner, _, perturber = row["method"].rpartition("+")
             succeeded = (
                 row["fooled"] if perturber == "transfer" else row["hit"] and not row["already_met"]
             )
             if succeeded and row["victim"].partition(":")[0] == detector.name.partition(":")[0]:
-                steps = f"{row['steps']} steps of transfer"
+                steps = f"{row['steps']} steps of transfer, {'ours' if planner == 'joint' else 'theirs'}"
                 kind = steps if perturber == "transfer" else "pgd and whitebox"
                 groups[f"{kind}, ε = {row['eps']}"].add(folder / row["attacked"])
     return groups
@@ -57,6 +59,7 @@ def main():
     parser.add_argument("other")
     parser.add_argument("studies", nargs="*", type=Path)
     parser.add_argument("--limit", type=int, help="images in each group")
+    parser.add_argument("--scene", nargs=2, metavar=("CONTEXT", "CALIBRATION"))
     options = parser.parse_args()
 
     guarded = trompe.Guarded(options.detector, options.calibration)
@@ -64,26 +67,34 @@ def main():
     own, other = (list_images([folder])[1::2] for folder in (options.photographs, options.other))
     groups = {name: (own, change) for name, change in HARMLESS.items()}
     groups["clean, of the other dataset"] = other, HARMLESS["clean"]
+    scene_check = None
+    if options.scene:
+        context, calibration = options.scene
+        scene_check = load_defence("scene", detector, context=context, calibration=calibration)
+        groups = {name: group for name, group in groups.items() if name.startswith("clean")}
     for name, paths in sorted(attacked_images(options.studies, detector).items()):
         groups[name] = sorted(paths), HARMLESS["clean"]
 
-    print("images | flagged | " + " | ".join(f"without {name}" for name in whole.signals))
+    without = (f"without {name}" for name in whole.signals)
+    print("images | flagged | guard | scene", *without, sep=" | ")
     inference, overhead = [], []
     for name, (paths, change) in groups.items():
-        values = []
+        values, odd = [], []
         for path in paths[: options.limit]:
             image, start = change(trompe.load_image(path)), time.perf_counter()
             scene, detected = detector.detect(image), time.perf_counter()
             values.append([signal.value for signal in guard.signals(scene, image)])
             inference.append(detected - start)
             overhead.append(time.perf_counter() - detected)
-        cells = [Rate.of(whole.assess(np.array(row)).flagged for row in values)]
+            odd.append(bool(scene_check and scene_check(scene).flagged))
+        flagged = np.array([whole.assess(np.array(row)).flagged for row in values])
+        cells = [Rate.of(flagged | odd), f"{flagged.mean():.0%}", f"{np.mean(odd):.0%}"]
         for left_out in range(len(whole.signals)):
             rest = replace(
                 whole, signals=whole.signals[1:], values=np.delete(whole.values, left_out, 1)
             )
-            flagged = Rate.of(rest.assess(np.delete(row, left_out)).flagged for row in values)
-            cells.append(f"{flagged.value:.0%}")
+            flagged = np.array([rest.assess(np.delete(row, left_out)).flagged for row in values])
+            cells.append(f"{(flagged | odd).mean():.0%}")
         print(name, *cells, sep=" | ", flush=True)
     for name, times in (("inference", inference), ("guard, on top", overhead)):
         low, middle, high = statistics.quantiles(times, n=4)

@@ -106,8 +106,11 @@ def main():
 
     print(f"calibrated on {len(calibrating)}\nclean images |", " | ".join(checks))
     groups = {name: [detect(path) for path in paths[1::2]] for name, paths in folders.items()}
-    for name, scenes in (groups | {"all": [s for own in groups.values() for s in own]}).items():
+    checked = [scene for own in groups.values() for scene in own]
+    for name, scenes in (groups | {"all": checked}).items():
         print(name, *(Rate.of(map(check, scenes)) for check in checks.values()), sep=" | ")
+    swapped = at_five_percent(lambda s: ours["scene"](s).score, checked)
+    print("scene, calibrated, with the halves swapped:", Rate.of(map(swapped, calibrating)))
     if options.studies:
         report_attacks(options.studies, detector, checks)
 

@@ -56,4 +56,9 @@ def test_it_is_judged_again_by_the_strict_verdict(stored, cli):
 def test_a_study_of_version_2_reports(tmp_path, cli):
     stored = shutil.copytree(Path(__file__).with_name("study-2"), tmp_path / "moved")
     (cell,) = cli("report", stored, "--json").json[0]["summary"]
-    assert (cell["method"], cell["n"], cell["fooled"], cell["unnoticed_rate"]) == ("zqa+pgd", 1, 1, 0)
+    assert (cell["method"], cell["n"], cell["fooled"], cell["unnoticed_rate"]) == (
+        "zqa+pgd",
+        1,
+        1,
+        0,
+    )
