@@ -25,9 +25,8 @@ from planners.plain_glow import agrees, plain_glow
 GROUPS = {"small": (2, 6, "random"), "crowded": (15, 100, "random"), "person": (2, 6, "person")}
 
 
-def cases(dataset, context, group, number):
+def cases(dataset, context, group, number, fewest, most, target):
     """Annotated scenes, with R1, R2 and R3 requests in turn."""
-    fewest, most, target = GROUPS[group]
     requests = [Request(target, "random"), Request(target), Request(target, count=2)]
     rng = generator(0, group)
     scenes = (dataset.scene(at) for at in rng.permutation(len(dataset)))
@@ -62,14 +61,16 @@ def main():
         parser.add_argument(f"--{group}", type=int, default=default, help="number of requests")
     options = parser.parse_args()
     context, dataset = load_context(options.context), load_dataset(options.annotations)
-    seconds_for(*next(cases(dataset, context, "small", 1)), context)  # imports and caches
+    seconds_for(
+        *next(cases(dataset, context, "small", 1, *GROUPS["small"])), context
+    )  # imports and caches
 
     print(f"{len(context.layouts):,} layouts; medians, with quartiles\n")
     print(
         "| scenes | requests | glow, ms | plain loop, ms | times as fast |\n|---|---|---|---|---|"
     )
     for group in GROUPS:
-        chosen = cases(dataset, context, group, getattr(options, group))
+        chosen = cases(dataset, context, group, getattr(options, group), *GROUPS[group])
         if times := [seconds_for(*case, context) for case in chosen]:
             pruned, plain = np.transpose(times) * 1000
             figures = " | ".join(map(quartiles, (pruned, plain, plain / pruned)))

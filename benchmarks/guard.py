@@ -45,7 +45,8 @@ def attacked_images(folders, detector):
                 row["fooled"] if perturber == "transfer" else row["hit"] and not row["already_met"]
             )
             if succeeded and row["victim"].partition(":")[0] == detector.name.partition(":")[0]:
-                steps = f"{row['steps']} steps of transfer, {'ours' if planner == 'joint' else 'theirs'}"
+                plans = "joint" if planner == "joint" else "the papers' planners"
+                steps = f"{row['steps']} steps of transfer, {plans}"
                 kind = steps if perturber == "transfer" else "pgd and whitebox"
                 groups[f"{kind}, ε = {row['eps']}"].add(folder / row["attacked"])
     return groups

@@ -73,6 +73,14 @@ def test_a_missing_model_and_unknown_labels_are_explained():
         check_scene(placed("farmer"), COCO)
 
 
+def test_only_what_reads_the_model_depends_on_it():
+    weights = COCO.scene_model.weights
+    other = replace(COCO.scene_model, weights=weights | {"label": -weights["label"]})
+    contexts = COCO, replace(COCO, scene_model=other)
+    for name, kinds in (("scene", 2), ("clique", 1)):
+        assert len({load_defence(name, context=one).fingerprint for one in contexts}) == kinds
+
+
 def test_checking_and_planning_import_nothing_slow():
     script = (
         "import sys\n"
