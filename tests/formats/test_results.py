@@ -28,8 +28,9 @@ def test_a_calibration_of_version_1_opens():
     assert calibration.assess(np.full(3, 99.0)).p_value == pytest.approx(1 / 5)
 
 
-def test_an_audit_of_version_1_is_compared():
-    clean, attacked = trompe.compare(HERE / "audit-1", HERE / "audit-1").gates
+@pytest.mark.parametrize("sample", ["audit-1", "audit-2"])
+def test_a_stored_audit_is_compared(sample):
+    clean, attacked, *_ = trompe.compare(HERE / sample, HERE / sample).gates
     assert (clean.old, clean.change.n, clean.decision) == (1, 2, "too few cases")
     assert 0 < attacked.old < 1
 

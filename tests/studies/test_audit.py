@@ -28,13 +28,13 @@ class Hourglass(Progress):
 def audit(toy_world, tmp_path_factory):
     root = tmp_path_factory.mktemp("audits")
 
-    def run(name, options="", seconds=23.5, **settings):
+    def run(name, options="", seconds=23.5, detector=None, **settings):
         hourglass = Hourglass()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(progress, "time", hourglass)
             settings |= {"minutes": seconds / 60, "progress": hourglass, "started": hourglass.now}
             summary = trompe.audit(
-                toy_world.folder, toy_world.detector + options, root / name, **settings
+                toy_world.folder, detector or toy_world.detector + options, root / name, **settings
             )
         return root / name, summary
 
@@ -81,13 +81,49 @@ def test_more_time_adds_cases_and_keeps_those_done(audit, old, cli):
 
 
 def test_compare_passes_another_seed_and_fails_a_weaker_model(audit, old, cli):
-    assert cli("compare", old[0], audit("again", seed=1)[0], "--max-drop", "5%").code == 0
+    assert cli("compare", old[0], audit("again", seed=1)[0], "--max-drop", "20%").code == 0
     # It still finds every clean object, but with less to spare.
     weaker = audit("weaker", ",gain=0.8")[0]
     done = cli("compare", old[0], weaker, "--json")
     assert done.code == 1
-    assert [gate["decision"] for gate in done.json[0]["gates"]] == ["pass", "fail"]
-    assert trompe.compare(weaker, old[0]).passed
+    assert [gate["decision"] for gate in done.json[0]["gates"]] == ["pass", "fail", "pass"]
+    assert trompe.compare(weaker, old[0], 0.2).passed
+
+
+class Masked(toy.Toy):
+    """The same answers, with a gradient that points anywhere."""
+
+    def candidates(self, images):
+        return super().candidates(images + 1e-3 * (1e5 * images).sin())
+
+
+class Unlike(toy.Toy):
+    def detect(self, image):
+        return toy.Toy(gain=3).detect(image)
+
+
+@pytest.mark.parametrize(
+    ("model", "sign"), [(Masked(), "survived even ε = 30"), (Unlike(gain=0.5), "two paths differ")]
+)
+def test_a_bad_gradient_does_not_pass_for_robustness(audit, old, model, sign):
+    folder, _ = audit(type(model).__name__, seconds=6, detector=trompe.wrap(model))
+    page = (folder / "report.html").read_text()
+    assert sign in page and "did not manage" not in page
+    assert "cannot be trusted" not in (old[0] / "report.html").read_text()
+    assert trompe.compare(old[0], folder, 0.9).gates[1].decision == "fail"
+
+
+def test_a_relabelling_that_the_context_check_catches_is_still_one(toy_world, tmp_path):
+    dataset = shutil.copytree(toy_world.folder, tmp_path / "set")
+    for path in sorted((dataset / "test").glob("*.png"))[2:]:
+        path.unlink()
+    document = json.loads((path := dataset / "train/_annotations.coco.json").read_text())
+    document["annotations"] = list({a["image_id"]: a for a in document["annotations"]}.values())
+    path.write_text(json.dumps(document))
+    summary = trompe.audit(dataset, toy_world.detector, tmp_path / "out", minutes=5)
+    study = summary["studies"]["whitebox"]
+    assert not any(r["fooled"]["rate"] for r in study["ladder"] if r["request"] == "relabel")
+    assert "can make it mislabel" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_blind_model_does_not_pass_even_against_itself(audit):

@@ -9,6 +9,7 @@ from trompe.report.sentences import check_strength
 from trompe.report.study import gallery_cards, shortened, write_study_files
 from trompe.report.table import Table
 from trompe.storage.privacy import short_names
+from trompe.studies.audit.doubts import doubts
 from trompe.studies.audit.summary import OWN, REQUESTS, TRANSFER
 from trompe.studies.folder import Folder
 from trompe.studies.results import Results
@@ -60,11 +61,16 @@ def findings(summary: Mapping[str, Any]) -> list[str]:
             )
             sentences.append(f"{_ATTACKERS[part]} was not tested: {why}.")
             continue
+        if part == OWN and (reasons := doubts(summary)):
+            sentences.append(
+                f"Its gradient cannot be trusted: {'; '.join(reasons)}. So the attacks that rest "
+                "on it are no sign of robustness. Mend its differentiable path, or audit it "
+                "through other detectors with --surrogate."
+            )
+            continue
         top = max(rung["eps"] for rung in study["ladder"])
         rates = {
-            (r["request"], r["eps"]): r["fooled"]
-            for r in study["ladder"]
-            if r["method"] == "attack"
+            (r["request"], r["eps"]): r["hit"] for r in study["ladder"] if r["method"] == "attack"
         }
         deeds = [
             f"can {_DEEDS[request]} at ε = {eps}, in {_share(rates[request, eps])} of photographs"
@@ -96,7 +102,7 @@ def _ladder(part: str, study: Mapping[str, Any]) -> Table:
         return f"{_percent(one['map'])} / {_percent(one['recall']['rate'])}" if one else ""
 
     def success(one: Mapping[str, Any] | None) -> object:
-        return Rate.from_dict(one["fooled"]) if one else ""
+        return Rate.from_dict(one["hit"]) if one else ""
 
     clean = study["clean"]
     rows: list[list[Any]] = [
@@ -174,7 +180,7 @@ def _examples(results: Results) -> list[dict[str, Any]]:
         unused = [row for row in attacks if results.cases[row["case"]]["image"] not in chosen]
         if unused:
             row = min(
-                unused, key=lambda row: (not row["fooled"], row["request"] != request, row["eps"])
+                unused, key=lambda row: (not row["hit"], row["request"] != request, row["eps"])
             )
             chosen[results.cases[row["case"]]["image"]] = row
     return gallery_cards(results, list(chosen.values()))

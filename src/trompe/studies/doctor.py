@@ -45,7 +45,7 @@ def examine(detector: Detector, image: Image) -> Iterator[Check]:
     speed = f"inference {_seconds(lambda: detector.detect(image)):.3f} s"
     try:
         surrogate = Surrogate.of(detector)
-        yield _agreement(surrogate, image, scene if scene.objects else detector.detect(image, 1e-3))
+        yield agreement(surrogate, image, scene if scene.objects else detector.detect(image, 1e-3))
         size = check_gradient(surrogate, image)
     except TrompeError as error:
         yield Check("gradient", False, f"{error}. It can still be a victim")
@@ -82,7 +82,7 @@ def disagreement(surrogate: Surrogate, image: Image, scene: Scene) -> list[float
     return gaps
 
 
-def _agreement(surrogate: Surrogate, image: Image, scene: Scene) -> Check:
+def agreement(surrogate: Surrogate, image: Image, scene: Scene) -> Check:
     scene = replace(scene, objects=scene.objects[:_COMPARED])
     if not scene.objects:
         advice = "nothing is detected to compare its two paths on; try another image"

@@ -18,6 +18,7 @@ from trompe.storage.digests import digest, file_digest
 from trompe.storage.files import exclusive, read_json, write_json
 from trompe.storage.privacy import without_folders
 from trompe.studies.accuracy import recalled
+from trompe.studies.audit.doubts import disagreement
 from trompe.studies.audit.preparation import calibration_file, context_file, photographs
 from trompe.studies.audit.summary import OWN, TRANSFER, read_summary, summarise
 from trompe.studies.cases import CaseSource, StudyCase
@@ -73,6 +74,7 @@ def run_audit(
             "by other names, give those of the dataset with labels=FILE"
         )
     attackers = _attackers(victim, surrogates, progress)
+    doubt = disagreement(victim, tested) if OWN in attackers else None
     others = {name: load_detector(name, device=device) for name in surrogates}
     for other in others.values():
         other.keeping(training.labels)
@@ -116,6 +118,8 @@ def run_audit(
                 "digest": identity,
             },
             "surrogates": list(map(without_folders, surrogates)),
+            "surrogate_fingerprints": settings["set of surrogates"],
+            "disagreement": doubt,
             "seed": seed,
             "guard": calibration and calibrated_on,
         }
@@ -181,8 +185,14 @@ def _clean_recall(
             except TrompeError as error:
                 progress.say(f"skipped: {error}")
                 continue
-            objects = recalled(truth, victim.detect(image))
-            found[pixel_digest(image)] = {"name": path.name, "source": source, "objects": objects}
+            scene = victim.detect(image).keeping(dataset.labels)
+            found[pixel_digest(image)] = {
+                "name": path.name,
+                "source": source,
+                "truth": digest(truth),
+                "objects": recalled(truth, scene),
+                "reports": len(scene.objects),
+            }
         elif path.name not in stored:
             break
     return found

@@ -16,7 +16,7 @@ from trompe.studies.stats import Rate
 from trompe.values.labels import Labels
 from trompe.values.scene import Scene
 
-AUDIT_KIND, AUDIT_VERSION = "trompe audit", 1
+AUDIT_KIND, AUDIT_VERSION = "trompe audit", 2
 OWN, TRANSFER = "whitebox", "transfer"  # the studies, by their folders
 REQUESTS = ("relabel", "hide")
 
@@ -29,6 +29,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not isinstance(summary, dict) or summary.get("kind") != AUDIT_KIND:
         raise TrompeError(f"{path} is not the summary of an audit; name a folder of trompe audit")
     check_version(summary.get("version"), AUDIT_VERSION, path)
+    for rung in (rung for study in summary["studies"].values() for rung in study["ladder"]):
+        rung.setdefault("hit", rung["fooled"])  # version 1 kept only the hits that passed the check
     return summary
 
 
@@ -111,6 +113,7 @@ def _study(results: Results, labels: Labels) -> dict[str, Any]:
             "request": key[0],
             "method": key[1],
             "eps": key[2],
+            "hit": fooled(rows, "hit").to_dict(),
             "fooled": fooled(rows).to_dict(),
             **measures(key),
         }
@@ -139,11 +142,9 @@ def _study(results: Results, labels: Labels) -> dict[str, Any]:
 
 
 def _median_eps(ladder: Iterable[Mapping[str, Any]], request: str) -> int | None:
-    """The first rung at which half of the attacks succeed."""
+    """The first rung at which half of the attacks meet their request, caught or not."""
     rungs = (r for r in ladder if (r["request"], r["method"]) == (request, "attack"))
-    return min(
-        (rung["eps"] for rung in rungs if (rung["fooled"]["rate"] or 0) >= 0.5), default=None
-    )
+    return min((rung["eps"] for rung in rungs if (rung["hit"]["rate"] or 0) >= 0.5), default=None)
 
 
 def _defences(results: Results) -> dict[str, Any]:
