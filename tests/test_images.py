@@ -115,3 +115,15 @@ def test_folders_may_hold_other_files(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "c.jpg").mkdir()
     assert list_images([tmp_path, tmp_path / "a.jpg"]) == [tmp_path / "a.jpg", tmp_path / "b.PNG"]
+
+
+def test_tensors_give_the_pixels_that_torchvision_made_them_from():
+    from torchvision.transforms.functional import pil_to_tensor, to_tensor
+
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 7, 3), dtype=np.uint8)
+    floats = to_tensor(pixels).requires_grad_()
+    for tensor in (floats, floats[None], pil_to_tensor(PIL.Image.fromarray(pixels))):
+        assert np.array_equal(load_image(tensor), pixels)
+    for bad in (floats - 0.5, floats * np.nan, floats.expand(2, -1, -1, -1), floats.long(), None):
+        with pytest.raises(TrompeError, match="an image"):
+            load_image(bad)

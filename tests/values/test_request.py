@@ -1,7 +1,7 @@
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.values.request import Request, read_requests, request_from_dict
+from trompe.values.request import Request, parse_eps, read_requests, request_from_dict
 
 ROW = '{"Image": "sub\\\\a.jpg", "target": "cat", "object": [1, 2, 3.5, 4], "note": 1}'
 
@@ -44,3 +44,9 @@ def test_faults_name_their_line(tmp_path, fields, message):
     (tmp_path / "r.jsonl").write_text(f'{ROW}\n{{"image": "a.jpg", {fields}}}')
     with pytest.raises(TrompeError, match=f"line 2.*{message}"):
         read_requests(tmp_path / "r.jsonl")
+
+
+def test_a_divided_eps_is_its_grey_levels():
+    assert [parse_eps(level / 255) for level in range(255)] == list(range(255))
+    with pytest.raises(TrompeError, match="whole number"):
+        parse_eps(0.03)

@@ -27,6 +27,9 @@ class Results:
     clean: list[Row]
     unfinished: list[Row]
 
+    def __repr__(self) -> str:
+        return f"<Results of {self.folder.path}: {len(self.cases)} cases, {len(self.rows)} rows>"
+
     @classmethod
     def read(cls, folder: Folder) -> "Results":
         cases = {case["id"]: case for case in folder.cases()}

@@ -2,11 +2,13 @@
 
 import hashlib
 import io
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import PIL.Image
@@ -19,7 +21,16 @@ from trompe.storage.files import PathLike, require_file, write_atomically
 from trompe.storage.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 Image = NDArray[np.uint8]
-ImageLike = PathLike | Image | PIL.Image.Image
+
+
+@runtime_checkable
+class TensorLike(Protocol):
+    """A torch tensor, told without importing torch."""
+
+    def detach(self) -> Any: ...
+
+
+ImageLike = PathLike | Image | PIL.Image.Image | TensorLike
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".webp", ".tif", ".tiff", ".bmp")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
@@ -54,7 +65,9 @@ def _opened(path: Path) -> Iterator[PIL.Image.Image]:
 
 
 def load_image(source: ImageLike) -> Image:
-    """A file, a Pillow image or an array, as upright 8-bit RGB."""
+    """A file, a Pillow image, an array or a tensor, as upright 8-bit RGB."""
+    if isinstance(source, TensorLike):
+        source = _from_tensor(source.detach().cpu())
     if isinstance(source, np.ndarray):
         channels = source.shape[2] if source.ndim == 3 else 0
         if (
@@ -68,8 +81,24 @@ def load_image(source: ImageLike) -> Image:
         return source if channels == 3 else _displayed(PIL.Image.fromarray(source))
     if isinstance(source, PIL.Image.Image):
         return _displayed(source)
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise TrompeError(f"an image is a path, a Pillow image, an array or a tensor, not {kind}")
     with _opened(Path(source)) as picture:
         return _displayed(picture)
+
+
+def _from_tensor(tensor: Any) -> Image:
+    tensor = tensor.squeeze(0) if tensor.ndim == 4 else tensor
+    if tensor.ndim != 3 or len(tensor) not in (1, 3, 4):
+        raise TrompeError(f"an image tensor must be one [3,H,W], not {list(tensor.shape)}")
+    if tensor.is_floating_point():
+        tensor = (tensor.float() * 255).round()
+        if not tensor.equal(tensor.clamp(0, 255)):
+            raise TrompeError("an image tensor of floats must be from 0 to 1, and not normalised")
+        tensor = tensor.byte()
+    pixels: Image = tensor.permute(1, 2, 0).squeeze(2).contiguous().numpy()
+    return pixels
 
 
 def _orientation(read_exif: Callable[[], PIL.Image.Exif]) -> int:

@@ -172,6 +172,8 @@ def _rows(path: Path) -> Iterator[tuple[str, Any]]:
 
 def parse_eps(given: object) -> Budget:
     """A whole number of grey levels, `8/255` as papers write it, or `min`."""
+    if isinstance(given, float) and 0 < given < 1 and abs(given * 255 - round(given * 255)) < 1e-9:
+        return round(given * 255)  # 8/255, after Python has divided it
     text = str(given).strip().lower().replace(" ", "").removesuffix("/255")
     if text == "min":
         return "min"
