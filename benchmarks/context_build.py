@@ -62,7 +62,7 @@ def build(annotations, out):
     began = time.perf_counter()
     dataset = load_dataset(annotations)
     read = time.perf_counter()
-    save_context(build_context(dataset, name="coco"), out)
+    save_context(build_context(dataset, name="coco", scene_model=False), out)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e9 if sys.platform == "darwin" else 1e9 / 1024
     )

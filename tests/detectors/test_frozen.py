@@ -121,4 +121,4 @@ def test_a_torch_without_its_private_calls_gives_the_same(plain_torch, dtype, to
 def test_private_calls_are_in_one_module():
     private = re.compile(r"torch\.(ops\b|mkldnn|(\w+\.)*_[a-zA-Z])")
     home = Path(kernels.__file__)
-    assert [p for p in home.parents[2].rglob("*.py") if private.search(p.read_text())] == [home]
+    assert [p for p in home.parents[1].rglob("*.py") if private.search(p.read_text())] == [home]
