@@ -66,7 +66,7 @@ def compare(old: PathLike, new: PathLike, max_drop: float = 0.05) -> Comparison:
     shared = [part for part in before["studies"] if part in after["studies"]]
     if not shared:
         raise TrompeError("one audit is white-box and the other through surrogates; run both alike")
-    doubted = doubts(after) or doubts(before)
+    whose, doubted = ("new", own) if (own := doubts(after)) else ("old", doubts(before))
     part = shared[-1] if doubted else shared[0]
     if part == TRANSFER:
         _require_same_surrogates(before, after)
@@ -74,7 +74,6 @@ def compare(old: PathLike, new: PathLike, max_drop: float = 0.05) -> Comparison:
     name = "recall under attack" if part == OWN else "recall under transfer attack"
     attacked = _gate(name, first, second, max_drop, may_be_zero=True)
     if doubted and part == OWN:
-        whose = "new" if doubts(after) else "old"
         reason = f"the {whose} model's gradient cannot be trusted: {'; '.join(doubted)}"
         attacked = replace(attacked, decision="fail", reason=reason)
     clean = _gate("clean recall", _clean_recalls(before), _clean_recalls(after), max_drop, False)
