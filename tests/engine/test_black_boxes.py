@@ -166,3 +166,12 @@ def test_objects_come_from_the_box_or_from_a_query(small_defaults):
         was(Request(hide="cup"), perturber="pgd")
     with pytest.raises(trompe.TrompeError, match="--victim or --surrogate"):
         trompe.attack(IMAGE, "zebra")
+
+
+def test_queries_may_start_from_a_perturber_that_takes_no_surrogates():
+    sealed, surrogates = Sealed(), [trompe.wrap(toy.Toy(seed)) for seed in (0, 1)]
+    settings = {"perturber": "noise", "eps": 1, "queries": 4, "context": "none"}
+    result = trompe.attack(
+        IMAGE, Request("zebra", "cup"), surrogates, trompe.wrap(sealed), **settings
+    )
+    assert (result.queries, result.fooled) == (4, False)

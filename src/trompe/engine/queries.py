@@ -110,8 +110,9 @@ def _reweighed(attacker: Attacker, record: Record, failed: Attempt, victim: Vict
         same = found_again(record.scene(surrogates[position].detector, failed.picture), theirs)
         return float(same.any(axis=0).sum() + same.any(axis=1).sum() + 1) / (sum(same.shape) + 1)
 
-    chosen = max(range(len(surrogates)), key=agreement) if len(attacker.detectors) > 1 else None
-    if chosen is not None and surrogates:
+    several = surrogates and len(attacker.detectors) > 1  # noise takes none
+    chosen = max(range(len(surrogates)), key=agreement) if several else None
+    if chosen is not None:
         surrogates.append(surrogates[chosen])
     key = digest(attacker.attack_key, chosen)
     return replace(attacker, surrogates=surrogates, seed=attacker.seed + 1, attack_key=key)
