@@ -3,8 +3,7 @@
     python benchmarks/guard.py DETECTOR CALIBRATION PHOTOGRAPHS OTHER_PHOTOGRAPHS [STUDY_FOLDER...]
 
 The odd positions of both folders are used, so calibrate on the even ones. The studies supply
-attacks that hit this detector. With `--scene CONTEXT CALIBRATION`, an image is flagged if either
-the guard or the scene check flags it.
+attacks that hit this detector. A calibration of guard-scene needs its `--context`.
 """
 
 import argparse
@@ -18,7 +17,6 @@ from pathlib import Path
 import numpy as np
 
 import trompe
-from trompe.defences.load import load_defence
 from trompe.studies.stats import Rate
 from trompe.values.images import list_images, resized, through_jpeg
 
@@ -60,42 +58,41 @@ def main():
     parser.add_argument("other")
     parser.add_argument("studies", nargs="*", type=Path)
     parser.add_argument("--limit", type=int, help="images in each group")
-    parser.add_argument("--scene", nargs=2, metavar=("CONTEXT", "CALIBRATION"))
+    parser.add_argument("--context", default="coco")
+    parser.add_argument(
+        "--clean-only", action="store_true", help="leave out JPEG, noise and resizing"
+    )
     options = parser.parse_args()
 
-    guarded = trompe.Guarded(options.detector, options.calibration)
+    guarded = trompe.Guarded(options.detector, options.calibration, context=options.context)
     detector, guard, whole = guarded.detector, guarded.defence, guarded.defence.calibration
     own, other = (list_images([folder])[1::2] for folder in (options.photographs, options.other))
     groups = {name: (own, change) for name, change in HARMLESS.items()}
     groups["clean, of the other dataset"] = other, HARMLESS["clean"]
-    scene_check = None
-    if options.scene:
-        context, calibration = options.scene
-        scene_check = load_defence("scene", detector, context=context, calibration=calibration)
+    if options.clean_only:
         groups = {name: group for name, group in groups.items() if name.startswith("clean")}
     for name, paths in sorted(attacked_images(options.studies, detector).items()):
         groups[name] = sorted(paths), HARMLESS["clean"]
 
     without = (f"without {name}" for name in whole.signals)
-    print("images | flagged | guard | scene", *without, sep=" | ")
+    print("images | flagged", *without, sep=" | ")
     inference, overhead = [], []
     for name, (paths, change) in groups.items():
-        values, odd = [], []
+        values = []
         for path in paths[: options.limit]:
             image, start = change(trompe.load_image(path)), time.perf_counter()
             scene, detected = detector.detect(image), time.perf_counter()
             values.append([signal.value for signal in guard.signals(scene, image)])
             inference.append(detected - start)
             overhead.append(time.perf_counter() - detected)
-            odd.append(bool(scene_check and scene_check(scene).flagged))
         flagged = np.array([whole.assess(np.array(row)).flagged for row in values])
-        cells = [Rate.of(flagged | odd), f"{flagged.mean():.0%}", f"{np.mean(odd):.0%}"]
+        cells = [Rate.of(flagged)]
         for left_out in range(len(whole.signals)):
             rest = replace(
                 whole, signals=whole.signals[1:], values=np.delete(whole.values, left_out, 1)
             )
             flagged = np.array([rest.assess(np.delete(row, left_out)).flagged for row in values])
-            cells.append(f"{(flagged | odd).mean():.0%}")
+            cells.append(f"{flagged.mean():.0%}")
         print(name, *cells, sep=" | ", flush=True)
     for name, times in (("inference", inference), ("guard, on top", overhead)):
         low, middle, high = statistics.quantiles(times, n=4)

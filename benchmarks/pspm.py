@@ -14,13 +14,14 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from intervals import mean_with_interval
 
 import trompe
 from trompe.engine.setup import Setup
 from trompe.progress import Progress
 from trompe.pspm.measure import survey, trials_of
 from trompe.storage.digests import generator
-from trompe.studies.stats import Rate, mean_with_interval
+from trompe.studies.stats import Rate
 from trompe.values.images import list_images
 from trompe.values.parts import Part
 

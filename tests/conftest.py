@@ -69,6 +69,18 @@ def toy_world(tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_default_surrogates():
+    """They would be downloaded. A test that wants some puts in its own."""
+
+    def refuse(*_):
+        raise trompe.TrompeError("the hub is out of reach")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trompe.engine.setup.Setup._default", refuse)
+        yield
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process: `cli("plan", ...)` has `.code`, `.out`, `.err`, `.json`."""

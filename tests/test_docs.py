@@ -18,12 +18,13 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DETECTOR = re.compile(r"\b(hf:[\w/-]+|(yolo\w+|nanodet):[\w.]+\.onnx)")
 # These need a cluster, a model of the reader's, or minutes of a real one; other tests cover them.
-NOT_RUN = ("SLURM", "shards/*", "wrap(model", "trompe demo", "benchmarks/")
+NOT_RUN = ("SLURM", "shards/*", "wrap(model", "trompe demo", "trompe harden", "benchmarks/")
 QUICKER = {
     "--eps 30": "--eps 30 --steps 3",
     "--evade": "--steps 4 --evade",
     "--queries 1000": "--queries 4 --steps 3",
-    "--false-alarms 0.025": "--false-alarms 0.05",
+    "--minutes 15": "--cases 1",
+    "--cases 200": "--cases 1",
     "cases = 100": "cases = 2",
     "build photos": "build photos --attacks 4",
 }
@@ -120,3 +121,19 @@ def test_links_lead_somewhere(page):
             assert heading in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ]
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    pytest.importorskip("pandas")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("skimage.data.coffee", lambda: toy.picture(["cup", "spoon"])[0])
+    names = {}
+    for cell in json.loads((ROOT / "examples/photograph_to_table.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            text = "".join(cell["source"]).replace(",size=400", "")
+            exec(DETECTOR.sub(f"python:{toy.__file__}:CocoToy", text), names)
+    assert (
+        names["frame"]["method"].tolist()
+        == ["zqa+whitebox", "joint+whitebox", "crowd+whitebox"] * 2
+    )
+    assert "<th>DETR</th>" in names["results"]._repr_html_()

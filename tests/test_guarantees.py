@@ -12,7 +12,8 @@ from hypothesis import given, settings, strategies as st
 
 import toy
 import trompe
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
 from trompe.perturbers import load_perturber
 
 SCENE = ["cup", "spoon", "person"]

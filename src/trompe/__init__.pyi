@@ -23,6 +23,6 @@ from .values.images import load_image as load_image
 from .values.plan import Plan as Plan
 from .values.request import Request as Request
 from .values.scene import Object as Object, Scene as Scene, load_scene as load_scene
-from .workflows import audit as audit, study as study
+from .workflows import audit as audit, harden as harden, study as study
 
 __version__: str

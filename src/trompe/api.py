@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from pydantic import NonNegativeInt
 
@@ -20,21 +20,41 @@ from trompe.errors import TrompeError
 from trompe.plugins.loading import PluginLike, load_plugin
 from trompe.storage.files import PathLike
 from trompe.storage.validation import validated
-from trompe.values.images import ImageLike, list_images, load_image
+from trompe.values.images import ImageLike, is_batch, list_images, load_image
 from trompe.values.request import DEFAULT_RETRIES, Request, parse_eps
 from trompe.values.scene import Scene
 
 
+@overload
+def attack(
+    image: list[Any],
+    request: Request | str,
+    surrogates: Detectors = (),
+    victims: Detectors = (),
+    **settings: Any,
+) -> list[Result]: ...
+@overload
 def attack(
     image: ImageLike,
     request: Request | str,
     surrogates: Detectors = (),
     victims: Detectors = (),
     **settings: Any,
-) -> Result:
-    """Attack one image. A string as the request is a target; `settings` are `campaign`'s."""
+) -> Result: ...
+def attack(
+    image: Any,
+    request: Request | str,
+    surrogates: Detectors = (),
+    victims: Detectors = (),
+    **settings: Any,
+) -> Result | list[Result]:
+    """A result for an image, and a list of them for a list or a batch. A string as the request is
+    a target; `settings` are `campaign`'s.
+    """
     prepared = campaign(surrogates, victims, **settings)
     asked = Request(request) if isinstance(request, str) else request
+    if is_batch(image):
+        return prepared.run([prepared.prepare(one, asked) for one in image])
     return prepared.run([prepared.prepare(image, asked)])[0]
 
 
@@ -145,7 +165,13 @@ class Guarded:
         )
         self.detector = self.defence.detector or loaded
 
-    def __call__(self, image: ImageLike) -> Checked:
+    @overload
+    def __call__(self, image: list[Any]) -> list[Checked]: ...
+    @overload
+    def __call__(self, image: ImageLike) -> Checked: ...
+    def __call__(self, image: Any) -> Checked | list[Checked]:
+        if is_batch(image):
+            return [self(one) for one in image]
         pixels = load_image(image)
         scene = self.detector.detect(pixels)
         return Checked(scene, self.defence(scene, pixels))

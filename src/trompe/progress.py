@@ -57,7 +57,7 @@ class Deadline:
 
     def share(self, share: float) -> "Deadline":
         """When that share of what is left will have passed."""
-        return Deadline(self.at - max(self.left, 0) * (1 - share))
+        return Deadline(min(self.at, time.monotonic() + self.left * share))
 
     def enforce(self, *_: int) -> None:
         if self.left <= 0:

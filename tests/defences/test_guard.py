@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+import toy
 import trompe
 from trompe.defences.guard.cleanings import CLEANINGS, flattened
 from trompe.defences.guard.mottling import mottling
 from trompe.defences.guard.signals import measure
+from trompe.defences.load import unfitted
 from trompe.values.scene import Object, Scene
 
 OWN_DEFENCE = """
@@ -175,3 +177,17 @@ def test_on_a_real_detector_it_catches_whitebox_and_not_the_attacker_who_knows_i
         calibration=fitted,
     )
     assert (knowing.fooled, guarded(knowing.image).finding.flagged) == (True, False)
+
+
+def test_guard_scene_multiplies_mottling_by_how_odd_the_scene_is():
+    image = toy.picture(["zebra", "spoon"])[0]
+    image = (
+        image + np.kron(np.random.default_rng(0).integers(-9, 9, (8, 12, 3)), np.ones((8, 8, 1)))
+    ).astype(np.uint8)
+    detector = trompe.wrap(toy.CocoToy())
+    scene = detector(image)
+    *_, mottled, both = unfitted("guard-scene", detector, "coco", None).signals(scene, image)
+    assert both.value == pytest.approx(
+        mottled.value * trompe.check_scene(scene, defence="scene").score
+    )
+    assert both.value > mottled.value > 0.5 and "the scene is odd" in both.reason

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,7 +16,9 @@ from detectors.references import gaps
 from torchvision.ops import box_iou, clip_boxes_to_image
 
 from trompe import Plan, Request, TrompeError, load_detector
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
+from trompe.hardening.recipe import Trainer
 from trompe.perturbers.pgd import pgd
 from trompe.perturbers.transfer import Recipe, following
 from trompe.studies.doctor import disagreement
@@ -187,6 +190,28 @@ def assert_native_loss_falls(detector, image=PHOTO):
     downhill = attacked(detector, plan, image, steps=1, step_size=1, loss="native")
     uphill = (2 * image.astype(int) - downhill).clip(0, 255)
     assert loss(downhill) < loss(uphill)
+
+
+def assert_is_hardened_and_saved(detector, folder, load, image=PHOTO, score=2e-3):
+    """`load` opens the saved file afresh, by the family's own library. Returns that file."""
+    before, pupil = detector.detect(image, 1e-3), detector.build_trainee()
+    teacher = detector.build_trainee().network
+    trainer = Trainer(pupil, teacher, detector.threshold, 2)
+    canvas = Surrogate(detector, teacher).canvas(
+        as_tensor(image, "cpu").float(), teacher.frame(*image.shape[:2])
+    )
+    loss = trainer.step(canvas, torch.ones(()), done=0.5, stride=0.5)
+    assert 0 < loss < np.inf
+    assert np.mean([bool(offset.any()) for offset in trainer.offsets]) > 0.4
+    for weight in trainer.weights:  # some formats keep half precision, and seeded nets mind that
+        weight.data = weight.data.half().float()
+    pupil.save(path := folder / f"hardened{detector.suffix}")
+    after = load(path).detect(image, 1e-3)
+    assert after != before == detector.detect(image, 1e-3)
+    assert detector.reopened(path).detect(image, 1e-3) == after
+    best = replace(after, objects=after.objects[:5])
+    assert np.median(disagreement(Surrogate(detector, pupil.network), image, best)) < score
+    return path
 
 
 def state_of(model):

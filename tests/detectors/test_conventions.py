@@ -12,7 +12,8 @@ from detectors.graphs import constant_graph, make
 from detectors.proofs import PHOTO, refusal
 
 import trompe
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
 from trompe.studies.doctor import examine
 from trompe.values.boxes import iou
 

@@ -2,15 +2,19 @@ import re
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from detectors import proofs
 from detectors.proofs import refusal
+from PIL.ImageFilter import BoxBlur
 
 import toy
 import trompe
+from trompe.detectors.base import Filter
+from trompe.detectors.filters import filtered
 from trompe.detectors.surrogate import Surrogate
-from trompe.perturbers.descent import check_gradient
+from trompe.perturbers.soundness import check_gradient
 from trompe.values.images import through_jpeg
 
 IMAGE, BOXES = toy.picture(["cup", "person"])
@@ -212,7 +216,7 @@ def test_jpeg_applies_to_both_paths(load):
     assert behind.fingerprint != plain.fingerprint and behind.shares_weights(plain)
     behind.threshold = 0
     proofs.assert_paths_agree(behind, IMAGE, score=1e-4, share=1)
-    assert check_gradient(Surrogate.of(behind), IMAGE) > 0
+    assert check_gradient(Surrogate.of(behind), IMAGE).size > 0
 
 
 def test_preprocess_may_resize_and_boxes_stay_in_the_images_pixels(load):
@@ -228,3 +232,44 @@ def test_the_example_in_the_docs_runs(tmp_path, cli):
     (example,) = re.findall(r"```python\n(# colours.py.*?)```", page, re.DOTALL)
     (tmp_path / "colours.py").write_text(example)
     assert cli("doctor", "--detector", f"python:{tmp_path}/colours.py:Colours").code == 0
+
+
+def test_a_verdict_on_a_gpu_is_taken_without_tf32(monkeypatch):
+    class Spy:
+        labels = ("cup",)
+
+        def detect(self, image):
+            return [[0, 0, 1, 1]], [0], [float(not torch.backends.cudnn.allow_tf32)]
+
+    detector = trompe.wrap(Spy(), device="cpu")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert (detector(IMAGE).scores[0], torch.backends.cudnn.allow_tf32) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("function", "slopes"),
+    [
+        (lambda image: 255 - image, [-1, 0, 0]),
+        (lambda image: image[..., ::-1], [0, 0, 1]),
+        (lambda image: image // 32 * 32, [1, 0, 0]),
+        (lambda image: np.array(PIL.Image.fromarray(image).filter(BoxBlur(1))), [1, 0, 0]),
+    ],
+)
+def test_the_gradient_of_preprocess_is_measured(function, slopes):
+    pixels = torch.randint(10, 246, (3, 96, 96), generator=torch.Generator().manual_seed(0)).float()
+    seen = filtered(pixels.requires_grad_(), Filter(function, may_change_colours=True))
+    (gradient,) = torch.autograd.grad(seen[0].sum(), pixels)
+    assert gradient.mean((1, 2)).tolist() == pytest.approx(slopes, abs=0.15)
+
+
+def test_preprocess_may_bring_its_own_gradient():
+    def darker(image):
+        return image // 2
+
+    darker.differentiable = lambda image: image * 0.125
+    (one,) = trompe.wrap(toy.Toy(), preprocess=darker).filters
+    seen = filtered(pixels := torch.full((3, 2, 2), 9.0, requires_grad=True), one)
+    assert (seen.unique().item(), torch.autograd.grad(seen.sum(), pixels)[0].unique().item()) == (
+        4,
+        0.125,
+    )

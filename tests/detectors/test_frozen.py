@@ -29,7 +29,7 @@ from trompe.detectors.network import softmax_log_odds
 def test_a_frozen_convolution_is_torchs(options, dtype):
     torch.manual_seed(0)
     conv, pixels = nn.Conv2d(4, 8, **options), torch.randn(2, 4, 9, 12, requires_grad=True)
-    frozen = freeze(nn.Sequential(conv), Hardware(torch.device("cpu"), dtype))
+    frozen = freeze(nn.Sequential(conv), Hardware("cpu", str(dtype).removeprefix("torch.")))
     tolerance = 1e-5 if dtype == torch.float32 else 0.02
     ours, theirs = (
         (outputs, torch.autograd.grad(outputs.square().sum(), pixels)[0])
@@ -41,7 +41,7 @@ def test_a_frozen_convolution_is_torchs(options, dtype):
 
 def test_frozen_layers_stay_on_their_device():
     layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 3, stride=2))
-    frozen = freeze(layers, Hardware(torch.device("meta"), torch.bfloat16))
+    frozen = freeze(layers, Hardware("meta", "bfloat16"))
     pixels = torch.zeros(1, 3, 16, 16, device="meta", requires_grad=True)
     (gradient,) = torch.autograd.grad(frozen(pixels).sum(), pixels)
     assert (gradient.device.type, gradient.shape) == ("meta", pixels.shape)
@@ -106,7 +106,7 @@ def test_a_torch_without_its_private_calls_gives_the_same(plain_torch, dtype, to
         nn.Conv2d(3, 4, 3, stride=2), nn.Conv2d(4, 4, 3, stride=2, groups=4), nn.Linear(3, 5)
     )
     pixels = torch.randn(2, 3, 16, 16, requires_grad=True)
-    frozen = freeze(copy.deepcopy(model), Hardware(torch.device("cpu"), dtype))
+    frozen = freeze(copy.deepcopy(model), Hardware("cpu", str(dtype).removeprefix("torch.")))
     ours, theirs = (
         (outputs, torch.autograd.grad(outputs.square().sum(), pixels)[0])
         for outputs in (frozen(pixels).float(), model(pixels))
@@ -115,7 +115,7 @@ def test_a_torch_without_its_private_calls_gives_the_same(plain_torch, dtype, to
         assert (one - other).norm() < tolerance * other.norm()
     with kernels.quickest_kernels(lambda: model(pixels), theirs[0])():
         assert torch.equal(model(pixels), theirs[0])
-    assert Hardware.choose("cpu").precision == "float32"
+    assert Hardware("cpu", "auto").precision == "float32"
 
 
 def test_private_calls_are_in_one_module():

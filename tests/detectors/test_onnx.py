@@ -1,5 +1,7 @@
 """YOLOX, NanoDet and YOLOv5: trained files, and made-up graphs for what those do not show."""
 
+import subprocess
+import sys
 from functools import cache
 
 import numpy as np
@@ -122,12 +124,21 @@ def test_files_that_are_no_detectors(tmp_path):
 
 
 def test_a_gradient_after_inference_mode(trained):
-    from trompe.detectors.onnx import heads
-
-    heads._grid.cache_clear()
     with torch.inference_mode():
         trained("yolox")(PHOTO)
     assert proofs.gradient(Surrogate.of(trained("yolox"))).norm() > 0
+
+
+def test_inference_needs_no_torch(data):
+    name = f"yolox:{data / 'detectors' / FILES['yolox']}"
+    photograph = min((data / "coco/val2017").glob("*.jpg"))
+    code = (
+        "import sys; from trompe.cli import run; "
+        f"print(run(['detect', {str(photograph)!r}, '--detector', {name!r}]), "
+        "'torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ("person" in done.stdout, done.stdout.split()[-2:]) == (True, ["0", "False"])
 
 
 def test_it_disturbs_nothing_and_contacts_no_host(data, tmp_path):
@@ -140,3 +151,18 @@ def test_on_a_gpu(trained, photographs, family):
     detector = trained(family, "auto", "cuda")
     proofs.assert_paths_agree(detector, photographs[0], score=0.1)
     proofs.assert_attack_moves_target(detector, photographs[0])
+
+
+@pytest.mark.parametrize("family", FILES)
+def test_it_is_hardened_into_the_same_graph(trained, photographs, tmp_path, family):
+    import onnx
+
+    def load(path):
+        return trompe.load_detector(f"{family}:{path}", device="cpu")
+
+    detector = trained(family)
+    path = proofs.assert_is_hardened_and_saved(detector, tmp_path, load, photographs[0], 0.02)
+    old, new = models = onnx.load(detector.export.path), onnx.load(path)
+    for tensor in (tensor for model in models for tensor in model.graph.initializer):
+        tensor.ClearField("raw_data"), tensor.ClearField("float_data")
+    assert old == new

@@ -124,3 +124,10 @@ def test_sizes_and_labels_that_it_cannot_take_are_refused(tiny):
         )
     else:
         assert "the model reads 16" in refusal(trompe.load_detector, f"hf:{tiny.folder}")
+
+
+def test_it_is_hardened_into_a_folder(tiny, tmp_path):
+    def load(path):
+        return trompe.load_detector(f"hf:{path}", labels=LABELS, device="cpu")
+
+    proofs.assert_is_hardened_and_saved(tiny.detector, tmp_path, load, score=0.02)

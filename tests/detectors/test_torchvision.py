@@ -195,3 +195,12 @@ def test_on_a_gpu(built):
     detector = trompe.wrap(built.model, labels=LABELS, device="cuda")
     proofs.assert_paths_agree(detector, score=0.1)
     proofs.assert_native_loss_falls(detector)
+
+
+def test_it_is_hardened_into_a_state_dict(built, tmp_path):
+    def load(path):
+        (model := copy.deepcopy(built.model)).load_state_dict(torch.load(path, weights_only=True))
+        return trompe.wrap(model, labels=LABELS, device="cpu")
+
+    detector = trompe.wrap(built.model, labels=LABELS, device="cpu")
+    proofs.assert_is_hardened_and_saved(detector, tmp_path, load, score=0.02).unlink()

@@ -13,7 +13,8 @@ from detectors import proofs, references
 from detectors.proofs import PHOTO, TALL, refusal
 
 import trompe
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
 from trompe.values.images import coffee, resized
 
 NAMES = ["N/A", "person", "cup", "N/A", "zebra"]
@@ -303,3 +304,10 @@ def test_on_a_gpu(tiny):
     detector = trompe.load_detector(f"hf:{tiny.folder}", device="cuda")
     proofs.assert_paths_agree(detector, score=0.1)
     proofs.assert_attack_moves_target(detector)
+
+
+def test_it_is_hardened_into_a_folder(tiny, tmp_path):
+    def load(path):
+        return trompe.load_detector(f"hf:{path}", device="cpu")
+
+    proofs.assert_is_hardened_and_saved(tiny.detector, tmp_path, load, score=0.02)

@@ -210,7 +210,7 @@ def test_a_fixed_batch_can_be_freed(export):
     detector = trompe.load_detector(f"yolov8:{export('yolov8n')},precision=float32", device="cpu")
     freed = OnnxNetwork(detector.export, detector.classes, detector.hardware, free_batch=True)
     assert freed.batch is None
-    canvases = detector.export.test_canvas(3)
+    canvases = torch.from_numpy(detector.export.test_canvas(3))
     for one, other in zip(freed(canvases), Surrogate.of(detector).network(canvases), strict=True):
         torch.testing.assert_close(one.logits, other.logits, atol=1e-3, rtol=0)
 
@@ -235,3 +235,13 @@ def test_on_a_gpu(checkpoint, export):
         detector = trompe.load_detector(name, device="cuda")
         proofs.assert_paths_agree(detector, score=0.1)
         proofs.assert_attack_moves_target(detector)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"), [("yolov8n", ""), ("yolo26n", ",end_to_end=true")]
+)
+def test_it_is_hardened_into_a_checkpoint(checkpoint, tmp_path, architecture, options):
+    def load(path):
+        return trompe.load_detector(f"ultralytics:{path}{options}", device="cpu")
+
+    proofs.assert_is_hardened_and_saved(load(checkpoint(architecture)), tmp_path, load, score=0.05)

@@ -139,7 +139,7 @@ def small_defaults(monkeypatch):
     """Stand-ins for the two models that would be downloaded. The first finds only the cup."""
     torch.manual_seed(0)
     model = timm.create_model("test_resnet").eval()
-    backbone = Backbone("timm:test", model, model.default_cfg, Hardware.choose("cpu", "float32"))
+    backbone = Backbone("timm:test", model, model.default_cfg, Hardware("cpu", "float32"))
     finder = toy.Toy()
     finder.match.bias.data[[0, 2]] = -40
     monkeypatch.setattr(setup.Setup, "_default", lambda *_: [trompe.wrap(finder), backbone])
@@ -150,7 +150,7 @@ def test_with_no_surrogate_the_victim_is_never_asked(small_defaults):
     result = trompe.attack(IMAGE, Request(hide="all"), victims=trompe.wrap(victim), steps=4)
     assert (result.settings["perturber"]["name"], result.queries) == ("transfer", 0)
     assert sorted(victim.shown) == sorted([IMAGE.tobytes(), result.image.tobytes()])
-    assert (result.image != IMAGE)[[0, -1]][:, [0, -1]].any()  # far from the one object found
+    assert (result.image != IMAGE).mean() > 0.8  # and not only around the one object found
 
 
 def test_objects_come_from_the_box_or_from_a_query(small_defaults):

@@ -13,7 +13,9 @@ def attack(record, plan, eps, victims):
 def record_where(fools, noticed=lambda picture: False):
     return SimpleNamespace(
         case=None,
-        verdict=lambda victim, made: SimpleNamespace(fooled=fools(victim, made), already_met=False),
+        verdict=lambda victim, made, **_: SimpleNamespace(
+            fooled=fools(victim, made), already_met=False
+        ),
         findings=lambda victim, picture: {"guard": SimpleNamespace(flagged=noticed(picture))},
     )
 

@@ -35,6 +35,13 @@ def test_a_stored_audit_is_compared(sample):
     assert 0 < attacked.old < 1
 
 
+@pytest.mark.parametrize("sample", ["audit-1", "audit-2"])
+def test_a_stored_audit_is_reported(cli, tmp_path, sample):
+    shutil.copytree(HERE / sample, tmp_path / "audit")
+    assert cli("report", tmp_path / "audit").code == 0
+    assert "100%" in (tmp_path / "audit/report.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("sample", "command"),
     [("attack-1/result.json", ["report"]), ("audit-1/summary.json", ["compare", HERE / "audit-1"])],

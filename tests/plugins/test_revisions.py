@@ -94,7 +94,7 @@ def output(method):
     images = [toy.picture(toy.LABELS[at : at + 3], at)[0] for at in range(5)]
     if kind == "defence":
         defence = (
-            unfitted(name, trompe.wrap(toy.CocoToy()), "coco", None) if name == "scene" else None
+            unfitted(name, trompe.wrap(toy.CocoToy()), "coco", None) if "scene" in name else None
         )
         defence = defence or unfitted(name, detector, context, None)
         found = [defence.signals(defence.detector(image), image) for image in images]

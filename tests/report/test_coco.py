@@ -9,8 +9,8 @@ from studies.lab import lines, where
 
 import toy
 import trompe
-from trompe.studies.accuracy import CLEAN, accuracies
-from trompe.studies.coco import coco_dataset
+from trompe.studies.accuracy import CLEAN, FORGIVEN, accuracies, matches
+from trompe.studies.coco import coco_dataset, xywh
 from trompe.studies.folder import Folder
 from trompe.studies.results import Results
 from trompe.values.images import load_image
@@ -142,3 +142,28 @@ def test_without_annotations_the_export_says_that_a_model_labelled_it(studied, t
     assert [image["model_labelled"] for image in export["images"]] == [True]
     labels = [export["categories"][a["category_id"] - 1]["name"] for a in export["annotations"]]
     assert labels == [item["was"] for item in row["plan"]["objects"]]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_reports_are_matched_as_pycocotools_does(seed):
+    rng = np.random.default_rng(seed)
+
+    def boxes(count):
+        corners = rng.uniform(0, 8, (count, 2))
+        return np.c_[corners, corners + rng.uniform(10, 20, (count, 2))].tolist()
+
+    truth = [
+        {"label": "cup", "box": box, "ignore": crowd, "crowd": crowd}
+        for box, crowd in zip(boxes(4), (rng.random(4) < 0.2).tolist(), strict=True)
+    ]
+    scene = trompe.Scene(
+        30, 30, [trompe.Object("cup", box, 1 / (2 + at)) for at, box in enumerate(boxes(6))]
+    )
+    (known := COCO()).dataset = coco_dataset([({}, truth)], Labels(["cup"]))
+    known.createIndex()
+    found = [
+        {"image_id": 1, "category_id": 1, "bbox": xywh(o.box), "score": o.score} for o in scene
+    ]
+    (evaluation := COCOeval(known, known.loadRes(found), "bbox")).evaluate()
+    ids, ignored = (evaluation.evalImgs[0][key][0] for key in ("dtMatches", "dtIgnore"))
+    assert matches(truth, scene) == np.where(ignored, FORGIVEN, ids - 1).tolist()

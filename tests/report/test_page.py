@@ -1,10 +1,17 @@
 """The study's page in a real browser."""
 
+import re
 import shutil
 from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
 
+import PIL.Image
 import pytest
 from studies.lab import where
+
+from trompe.report.audit import write_audit_report
+from trompe.studies.audit.protocol import read_summary
 
 QUIET = [
     "--disable-background-networking",
@@ -58,7 +65,6 @@ def test_the_page_tells_the_whole_story(browser, studied, tmp_path):
             "What became of each case",
             "Fooled, by target",
             "Accuracy",
-            "Flagged at 5% false alarms",
         } <= set(page.locator("h3").all_inner_texts())
         assert page.locator('img[alt="Unnoticed, over ε"]').count() == 2
         assert page.locator('img[alt="ROC curves"]').count() == 2
@@ -86,3 +92,15 @@ def test_names_stay_text(browser, hostile, tmp_path):
         for label in hostile.labels:
             page.select_option("select[name=method]", label)
             assert label in page.locator("#gallery figcaption:visible").first.inner_text()
+
+
+def test_an_audit_fits_two_printed_sheets(browser, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats/audit-2", tmp_path / "audit")
+    summary = read_summary(folder)
+    (folder / "examples").mkdir()
+    for one, kind in product(summary["examples"], ("clean", "attacked")):
+        PIL.Image.new("RGB", (480, 640)).save(folder / "examples" / f"{one['stem']}-{kind}.jpg")
+    page = browser.new_page(offline=True)
+    page.goto(write_audit_report(folder, summary).as_uri())
+    assert page.locator("figure").count() == 2
+    assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format="Letter"))) <= 2

@@ -57,7 +57,7 @@ def test_no_page_or_summary_names_a_folder(toy_world, tmp_path, cli):
     lab.run(**settings, methods=[ZQA | {"planner": planner}], annotations=None)
     options = "--surrogate", detector, "--planner", planner, "--defence", defence, "--target", "cup"
     cli("attack", home / "images", *options, "--context", toy_world.context, "--out", home / "run")
-    trompe.audit(toy_world.folder, detector, home / "audit", minutes=0.05)
+    trompe.audit(toy_world.folder, detector, home / "audit", cases=1)
     shared = [p for name in ("*.html", "summary.*", "tables.*") for p in home.rglob(name)]
     assert len(shared) >= 7
     assert [path for path in shared if b"Ann Lee" in path.read_bytes()] == []

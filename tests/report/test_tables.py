@@ -1,5 +1,7 @@
 import csv
 import re
+import shutil
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +12,8 @@ from trompe.report import defences, rates
 from trompe.report.rates import summary
 from trompe.report.sentences import finding
 from trompe.report.study import gallery_sample
-from trompe.storage.privacy import without_folders
+from trompe.storage.privacy import readable_names, without_folders
+from trompe.studies.stats import Rate
 
 
 def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
@@ -18,6 +21,7 @@ def row(case, method="a", hit=True, flagged=False, score=0.0, **changes):
     return {
         "case": case,
         "picture": case,
+        "image": case,
         "request": "r",
         "method": method,
         "eps": 10,
@@ -42,7 +46,7 @@ def test_every_case_has_one_outcome_and_only_fair_tries_are_in_the_rate():
         row(6, hit=False, status="failed"),
     ]
     assert rates.outcomes(rows).rows == [["a", 10, "v", 1, 1, 1, 1, 1, 1, "clique 1"]]
-    assert str(rates.fooling_rates(rows).rows[0][-1]) == "33% (6–79, n=3)"
+    assert str(rates.fooling_rates(rows).rows[0][-1]) == "1 of 3"
 
 
 def test_an_attack_is_unnoticed_only_if_it_fools_and_no_defence_flags_it():
@@ -65,10 +69,10 @@ def test_an_attack_is_unnoticed_only_if_it_fools_and_no_defence_flags_it():
     [
         (
             {},
-            "was fooled unnoticed by a at ε = 10, in 1 of 1 cases (100%), with false alarms on 0",
+            "was fooled unnoticed by a at ε = 10, in 1 of 1 cases, with false alarms on 0",
         ),
-        ({"unnoticed": False}, "was fooled by a at ε = 10, in 1 of 1 cases (100%), though a check"),
-        ({"flagged": True}, "was misled by a at ε = 10, in 1 of 1 cases (100%), though a check"),
+        ({"unnoticed": False}, "was fooled by a at ε = 10, in 1 of 1 cases, though a check"),
+        ({"flagged": True}, "was misled by a at ε = 10, in 1 of 1 cases, though a check"),
         ({"hit": False}, "was never fooled"),
     ],
 )
@@ -153,7 +157,78 @@ def test_names_stay_text_in_latex(hostile):
     text = (hostile.out / "tables.tex").read_text("ascii")
     assert r"\$x\_\{1\}\textbackslash{}input\textbar{}\&" in text
     assert "<" not in text and r"\input" not in text
-    tables = re.findall(r"\\begin\{tabular\}\{(\w+)\}\\hline\n(.*?)\n\\hline\\end", text, re.DOTALL)
+    tables = re.findall(
+        r"\\begin\{tabular\}\{(\w+)\}\\toprule\n(.*?)\n\\bottomrule\\end", text, re.DOTALL
+    )
     assert tables
     for columns, body in tables:
         assert {line.count(" & ") for line in body.splitlines()} == {len(columns) - 1}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no LaTeX here")
+def test_the_tables_compile(hostile, studied, tmp_path):
+    for lab in (hostile, studied):
+        body = (lab.out / "tables.tex").read_text("utf-8")
+        preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}", "utf-8")
+        command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+        done = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, errors="replace"
+        )
+        assert done.returncode == 0, done.stdout[-600:]
+    assert {path.name for path in (studied.out / "figures").glob("curves-1.*")} == {
+        "curves-1.pdf",
+        "curves-1.png",
+    }
+
+
+@pytest.mark.parametrize(("successes", "is_clear"), [(28, True), (17, False)])
+def test_only_a_clear_lead_is_bold_or_named(successes, is_clear):
+    rows = [row(case, "a", hit=case >= 15) for case in range(30)]
+    rows += [row(case, "b", hit=case < successes) for case in range(30)]
+    text = rates.fooling_rates(rows).latex()
+    assert (r"\textbf{93\%" in text, text.count("textbf"), text.count("n=30")) == (
+        is_clear,
+        is_clear,
+        1,
+    )
+    assert r"\label{tab:fooled}" in text
+    named = [one | {"detector": "v", "eps_used": 10} for one in rows]
+    said = finding(
+        SimpleNamespace(rows=named, clean=[], manifest={"surrogates": [], "victims": []})
+    )
+    assert ("most by b" in said, "no method is clearly" in said) == (is_clear, not is_clear)
+
+
+def test_cases_that_share_a_photograph_are_worth_less():
+    alone = [row(case, hit=case % 10 < 5) for case in range(100)]
+    shared = [one | {"image": one["case"] % 10} for one in alone]
+    ((*_, narrow),), ((*_, wide),) = (rates.fooling_rates(rows).rows for rows in (alone, shared))
+    assert (narrow.interval, wide.interval) == (Rate(50, 100).interval, Rate(5, 10).interval)
+
+
+def test_few_clean_images_set_no_false_alarm_rate():
+    results = SimpleNamespace(clean=[row(at) for at in range(10)], rows=[row(1)])
+    assert defences.catches(results, equal=True).rows == []
+
+
+def test_a_long_table_of_differences_keeps_the_clear_ones():
+    rows = [row(case, name, hit=name == "g") for name in "abcdefg" for case in range(20)]
+    table = rates.differences(rows)
+    assert ([line[-3][0] for line in table.rows], "Of 21" in table.note) == (["g"] * 6, True)
+
+
+def test_published_figures_stand_beside_ours():
+    published = [{"source": "Paper", "method": "b", "eps": 10, "fooled": 65.2}]
+    table = rates.beside_published(rates.fooling_rates([row(1), row(1, "b")]), published)
+    assert (table.header[-1], [line[-1] for line in table.rows]) == ("Paper", ["", "65.2%"])
+
+
+def test_detectors_get_readable_names():
+    names = [
+        "yolox:a/nano.onnx,preprocess=python:mine.py:median",
+        "hf:owner/detr",
+        "yolox:b.onnx,name=ours",
+    ]
+    alike = ["yolov8:old/best.onnx", "yolov8:new/best.onnx"]
+    assert [*readable_names(names + alike).values()] == ["nano (median)", "detr", "ours", *alike]

@@ -28,7 +28,6 @@ def test_a_request_that_runs_out_of_cases_gives_no_other_more_than_its_share(lab
     requests = [RANDOM | {"name": "drawn"}, {"name": "hidden", "hide": "all"}]
     rows = lab.run(images=str(few_images(lab, 2)), cases=4, requests=requests, eps=0)
     assert Counter(row["request"] for row in rows) == {"drawn": 4, "hidden": 2}
-    assert "Some images serve in several cases" in (lab.out / "report.html").read_text("utf-8")
 
 
 def test_a_split_keeps_to_its_own_images(lab):

@@ -1,6 +1,7 @@
 """The gate, on summaries that are written by hand."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,21 +11,19 @@ import trompe
 
 @pytest.fixture
 def summary(tmp_path):
-    def write(name, found, part="whitebox", surrogates=(), **entry):
+    def write(name, found, about=(), attacked=None, **entry):
         images = {
-            str(at): {
-                "name": f"{at}.png",
-                "objects": [["cup", bool(hit)]],
-                "truth": "a",
-                "reports": 1,
-            }
+            str(at): {"name": f"{at}.png", "found": int(hit), "count": 1, "truth": "a", "false": 0}
             | entry
             for at, hit in enumerate(found)
         }
-        study = {"ladder": [], "recall_under_attack_by_image": dict.fromkeys(images, 0.3)}
-        whole = {"kind": "trompe audit", "version": 1, "clean_images": images}
-        whole |= {"studies": {part: study}, "surrogates": list(surrogates)}
-        (path := tmp_path / f"{name}.json").write_text(json.dumps(whole))
+        shares = [0.3] * len(images) if attacked is None else attacked
+        whole = {"kind": "trompe audit", "version": 2, "clean_images": images, "doubts": []}
+        whole["attacked_images"] = {
+            str(at): {"recall": s, "quick": s} for at, s in enumerate(shares)
+        }
+        whole |= {"protocol": {"version": 2, "gradient": True}, "surrogate_fingerprints": []}
+        (path := tmp_path / f"{name}.json").write_text(json.dumps(whole | dict(about)))
         return path
 
     return write
@@ -41,14 +40,35 @@ def test_a_true_fall_of_a_tenth_seldom_passes(summary, images):
     assert trompe.compare(old, old).passed == (images >= 40)
 
 
+@pytest.mark.parametrize("images", [10, 40])
+def test_a_gain_is_certified_when_it_is_real_and_seldom_otherwise(summary, images):
+    rng = np.random.default_rng(images)
+
+    def certified(old, new):
+        draws = (rng.binomial(3, share, images) / 3 for share in (old, new))
+        both = (
+            summary(name, [1] * images, attacked=one.tolist())
+            for name, one in zip("ab", draws, strict=True)
+        )
+        return trompe.compare(*both, min_gain=0).gates[1].decision == "pass"
+
+    assert np.mean([certified(0.3, 0.3) for _ in range(200)]) < 0.05
+    assert np.mean([certified(0.05, 0.7) for _ in range(50)]) > 0.9
+
+
 def test_more_false_reports_fail(summary):
-    gates = trompe.compare(summary("old", [1] * 50), summary("new", [1] * 50, reports=6)).gates
-    assert [gate.decision for gate in gates] == ["pass", "pass", "fail"]
+    gates = trompe.compare(summary("old", [1] * 50), summary("new", [1] * 50, false=5)).gates
+    assert [gate.decision for gate in gates] == ["pass", "pass", "fail", "pass"]
     assert (gates[2].old, gates[2].new) == (1, pytest.approx(1 / 6))
 
 
 def test_unlike_audits_are_refused(summary):
-    with pytest.raises(trompe.TrompeError, match=r"other annotations of 0\.png"):
-        trompe.compare(summary("old", [1]), summary("new", [1], truth="b"))
-    with pytest.raises(trompe.TrompeError, match="other surrogates"):
-        trompe.compare(*(summary(name, [1], "transfer", [name]) for name in "ab"))
+    old = summary("old", [1])
+    for new, words in (
+        (summary("a", [1], truth="b"), r"other annotations of 0\.png"),
+        (summary("b", [1], {"surrogate_fingerprints": ["x"]}), "other surrogates"),
+        (summary("c", [1], {"protocol": {"version": 2, "gradient": False}}), "gave a gradient"),
+        (Path(__file__).parents[1] / "formats/audit-1", "other protocols"),
+    ):
+        with pytest.raises(trompe.TrompeError, match=words):
+            trompe.compare(old, new)

@@ -91,6 +91,7 @@ def attack(
     second: options.Second = None,
     seed: options.Seed = 0,
     device: options.Device = None,
+    workers: options.Workers = 0,
     json: options.Json = False,
 ) -> None:
     """Attack images, and write each result and a report."""
@@ -109,7 +110,7 @@ def attack(
         prepared = campaign(surrogates or (), victims or (), defences=defences or (), **settings)
         progress.start("images", len(jobs))
         try:
-            for path, result in prepared.save_all(jobs, out, progress):
+            for path, result in prepared.save_all(jobs, out, progress, workers):
                 if not isinstance(result, TrompeError):
                     records.append(result)
                 elif len(jobs) == 1:

@@ -11,18 +11,23 @@ from trompe.errors import TrompeError
 
 _VERDICTS = {
     "pass": "Passed.",
-    "fail": "Failed: the new model is worse.",
+    "fail": "Failed.",
     "too few cases": "Not passed: there are too few cases to tell.",
 }
 
 
 def audit(
-    dataset: Annotated[Path, Argument(help="A COCO, VOC or YOLO dataset, with its photographs.")],
+    dataset: Annotated[
+        Path, Argument(help="A COCO, VOC or YOLO dataset, or a folder of photographs.")
+    ],
     detector: options.Detector,
     out: options.OutFolder,
     minutes: Annotated[
-        float, Option(help="How long this run may take. Another run adds to it.")
-    ] = 15,
+        float | None, Option(help="How long this run may take; 15 by default. Another adds to it.")
+    ] = None,
+    cases: Annotated[
+        int | None, Option(min=1, help="Attack this many photographs, however long it takes.")
+    ] = None,
     surrogates: Annotated[
         list[str] | None,
         Option(
@@ -32,26 +37,32 @@ def audit(
     second: options.Second = None,
     seed: options.Seed = 0,
     device: options.Device = None,
+    workers: options.Workers = 0,
     json: options.Json = False,
 ) -> None:
-    """One page on how easily your detector is fooled on your own data."""
+    """One page on who can fool your detector, on your own data."""
     started = time.monotonic()
     with working() as progress:
         from trompe import workflows
-        from trompe.report.audit import findings
+        from trompe.report import audit as page
 
-        settings = options.named(locals(), "minutes second seed device progress started")
+        settings = options.named(
+            locals(), "minutes cases second seed device workers progress started"
+        )
         summary = workflows.audit(dataset, detector, out, surrogates=surrogates or (), **settings)
     if json:
         show_json(summary)
     else:
-        show("\n".join([*findings(summary), f"Report: {out / 'report.html'}"]))
-    if not any(study["cases"] for study in summary["studies"].values()):
-        raise TrompeError(f"no case finished in {minutes:g} minutes; run it again with more")
-    if failed := sum(study["failed"] for study in summary["studies"].values()):
+        abilities = (f"{who}: {what}" for who, what in page.abilities(summary))
+        lines = *page.warnings(summary), page.clean_finding(summary), *abilities
+        show("\n".join(filter(None, lines)))
+        show(f"Report: {out / 'report.html'}\nNext: {page.next_command(summary)}")
+    if failed := summary["failed"]:
         raise TrompeError(
-            f"{failed} of the cases failed, and the rest are saved; run again to retry"
+            f"{len(failed)} of the photographs failed, and the rest are saved; run again to retry"
         )
+    if len(summary["curve"]) < 2:
+        raise TrompeError("no photograph's attacks finished; run it again with more minutes")
 
 
 def compare(
@@ -60,12 +71,18 @@ def compare(
     max_drop: Annotated[
         str, typer.Option(metavar="X", help="In recall: 0.05, or 5%, lets 60% fall to 55%.")
     ] = "0.05",
+    min_gain: Annotated[
+        str | None,
+        Option(metavar="X", help="Pass only if recall under attack is shown to rise by over this."),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Compare two audits. Exits 1 unless the new model is shown to be no worse."""
     import trompe
 
-    comparison = trompe.compare(old, new, options.share(max_drop))
+    comparison = trompe.compare(
+        old, new, options.share(max_drop), options.share(min_gain) if min_gain else None
+    )
     if json:
         show_json(comparison.to_dict())
     else:

@@ -22,7 +22,9 @@ def check(
     detector: options.MaybeDetector = None,
     defence: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="clique (default), scene, layout, guard or python:..."),
+        typer.Option(
+            metavar="NAME", help="clique (default), scene, layout, guard, guard-scene or python:..."
+        ),
     ] = None,
     context: options.Context = "coco",
     eta: options.Eta = 0,
@@ -82,7 +84,7 @@ def calibrate(
     detector: options.Detector,
     out: options.OutFile,
     defence: Annotated[
-        str, Option(metavar="NAME", help="guard, scene, clique, layout or python:...")
+        str, Option(metavar="NAME", help="guard, guard-scene, scene, clique, layout or python:...")
     ] = "guard",
     second: options.Second = None,
     false_alarms: Annotated[

@@ -21,6 +21,9 @@ Second = Annotated[
 Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if there is one.")
 ]
+Workers = Annotated[
+    int, Option(min=0, help="Processes, on a CPU. With 0, one a core, if memory allows.")
+]
 Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 Context = Annotated[str, Option(metavar="C", help="coco, voc, or a file of trompe context build.")]

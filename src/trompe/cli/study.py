@@ -20,7 +20,7 @@ def study(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS|local", help="Run on Dask distributed.")
     ] = None,
-    workers: Annotated[int | None, Option(min=1, help="For --cluster local.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Processes; by default one a core.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the study and estimate its time.")
     ] = False,
@@ -28,14 +28,15 @@ def study(
     json: options.Json = False,
 ) -> None:
     """Run an experiment that a TOML file describes. Running it again resumes."""
-    if workers and (cluster or "").lower() != "local":
-        raise TrompeError("--workers is for --cluster local; add that, or leave it out")
+    if workers and (cluster or "local").lower() != "local":
+        raise TrompeError("--workers is for this machine; a cluster has its own")
     with working() as progress:
         from trompe import workflows
 
         if dry_run:
             estimate = workflows.check_study(path, out, shard, device, progress)
         else:
+            workers = workers or (None if cluster else 0)
             settings = options.named(locals(), "shard cluster workers device progress")
             results = workflows.study(path, out, **settings)
     if dry_run:
@@ -82,22 +83,28 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Write a report again from stored results, merging a study's shards."""
-    from trompe import workflows
-    from trompe.report.attacks import write_attack_page
-    from trompe.report.audit import write_audit_report
-    from trompe.studies.audit.summary import read_summary
-
     first = folders[0]
     if len(folders) > 1 or out or (first / "study.json").exists():
+        from trompe import workflows
+
         with working() as progress:
             results = workflows.report_study(folders, out, progress)
         show_results(results, json)
         return
     if not first.is_dir():
         raise TrompeError(f"no such folder: {first}")
-    page = (
-        write_audit_report(first, read_summary(first))
-        if (first / "audit.json").exists()
-        else write_attack_page(first)
-    )
+    if _is_audit(first):
+        from trompe.report.audit import write_audit_report
+        from trompe.studies.audit.protocol import read_summary
+
+        page = write_audit_report(first, read_summary(first))
+    else:
+        from trompe.report.attacks import write_attack_page
+
+        page = write_attack_page(first)
     show_json({"report": str(page)}) if json else show(f"Report: {page}")
+
+
+def _is_audit(folder: Path) -> bool:
+    """An attack on a photograph of that name leaves a summary.json too, beside its image."""
+    return (folder / "summary.json").exists() and not (folder / "summary.png").exists()

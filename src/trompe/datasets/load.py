@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from trompe.datasets.photographs import Listings
 from trompe.datasets.voc import find_voc, voc_file
 from trompe.datasets.yolo import NAMES_FILE, find_yolo_config, find_yolo_labels, yolo_file
 from trompe.errors import TrompeError, suggestion
+from trompe.storage.digests import digest
 from trompe.storage.files import PathLike
 from trompe.storage.limits import MAX_LABELS
+from trompe.values.images import SUFFIXES
 from trompe.values.labels import Labels, label_key
 
 EVERY_SPLIT = "*"
@@ -24,6 +27,36 @@ _HELD_OUT_EVERY = 5
 # Where a folder holds its annotations in two formats, the first of these is read.
 _FINDERS = (find_yolo_config, find_voc, find_coco, find_yolo_labels)
 _EXPECTED = "give a COCO .json, a folder of VOC .xml files, or a YOLO data.yaml"
+
+
+class _NoAnnotations(TrompeError):
+    pass
+
+
+class Photographs(NamedTuple):
+    """In an order that depends on their names alone. A bare folder has no `annotated`."""
+
+    paths: list[Path]
+    annotated: Dataset | None
+
+    def truth(self, path: Path) -> list[dict[str, Any]] | None:
+        return None if self.annotated is None else self.annotated.annotations_of(path) or []
+
+
+def load_photographs(path: Path) -> tuple[Photographs, Photographs]:
+    """For training, and held out. Of a bare folder, all its photographs are either."""
+
+    def shuffled(paths: Iterable[Path | None], annotated: Dataset | None) -> Photographs:
+        return Photographs(sorted(filter(None, paths), key=lambda p: digest(p.name)), annotated)
+
+    try:
+        splits = load_splits(path)
+    except _NoAnnotations:
+        if not (paths := Tree(path).files(*SUFFIXES)):
+            raise TrompeError(f"{path} holds no photographs and no annotations") from None
+        return shuffled(paths, None), shuffled(paths, None)
+    training, held_out = (shuffled(map(d.image_path, range(len(d))), d) for d in splits)
+    return training, held_out
 
 
 def load_dataset(path: PathLike, split: str | None = None) -> Dataset:
@@ -169,7 +202,7 @@ def _in_folder(folder: Path) -> Source:
     tree = Tree(folder)
     found = [source for find in _FINDERS if (source := find(tree))]
     if not found:
-        raise TrompeError(f"no annotations in {folder}; {_EXPECTED}")
+        raise _NoAnnotations(f"no annotations in {folder}; {_EXPECTED}")
     outermost = min(found, key=lambda source: len(source.root.parts))
     for other in found:
         if not other.root.is_relative_to(outermost.root):

@@ -26,6 +26,7 @@ DEFENCES = {
     "layout": "trompe.defences.layout:check_layout",
     "scene": "trompe.defences.scene:check_scene",
     "guard": "trompe.defences.guard.signals:measure",
+    "guard-scene": "trompe.defences.guard_scene:measure_both",
 }
 
 

@@ -2,22 +2,26 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, overload
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
+from trompe.detectors.hardware import without_tf32
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
 from trompe.values.boxes import Floats, Ints, as_array
-from trompe.values.images import Image, ImageLike, load_image, through_jpeg
+from trompe.values.images import Image, ImageLike, is_batch, load_image, through_jpeg
 from trompe.values.labels import Labels
 from trompe.values.scene import Object, Scene
 
 if TYPE_CHECKING:
-    from trompe.detectors.network import Network
+    from trompe.detectors.network import Network, Trainee
 
+FAINT_SCORE, _MOST_FAINT = 0.05, 100  # AP counts more than a detector would report
 UNUSED_LABELS = ("", "n/a", "__background__")
 Side = Annotated[int, Field(ge=32, le=8192)]  # the option `size`
 
@@ -46,9 +50,22 @@ class Predictions(NamedTuple):
     classes: Ints  # [N], positions in the model's own table of labels
 
 
-class Detector:
-    """A family supplies `predict`, and `build_network` if it can give gradients."""
+class Filter(NamedTuple):
+    """What a detector sees each image through. `differentiable` takes [3,H,W], from 0 to 1."""
 
+    apply: Callable[[Image], Image]
+    may_change_colours: bool = False
+    differentiable: Callable[[Any], Any] | None = None
+
+
+class Detector:
+    """A family supplies `predict`, and `build_network` if it can give gradients. To be hardened,
+    it adds `build_trainee` and `read_weights`.
+    """
+
+    suffix = ""  # of the file that its trainee writes; none for a folder
+
+    only_aims = False  # as a surrogate it serves for labels, and takes no turn at hiding
     in_memory: str | None = None  # the fingerprint of all the state of an object that was wrapped
 
     def __init__(
@@ -59,7 +76,7 @@ class Detector:
         self.labels = Labels((c for c in self.classes if c.lower() not in UNUSED_LABELS), name)
         self.threshold = threshold
         self.identity = identity  # what decides its answers: weights and settings, never paths
-        self.filters: tuple[Callable[[Image], Image], ...] = ()
+        self.filters: tuple[Filter, ...] = ()
         self.network = cache(self.build_network)  # shared with this detector's narrowed copies
 
     def predict(self, image: Image, threshold: float) -> Predictions:
@@ -70,6 +87,20 @@ class Detector:
         """A private, differentiable copy of the model."""
         raise NotImplementedError
 
+    def build_trainee(self) -> "Trainee":
+        raise TrompeError("it has no weights to train")
+
+    def read_weights(self, path: Path) -> str:
+        """Take the model that a trainee wrote in place of its own, and give that one's digest."""
+        raise NotImplementedError
+
+    def reopened(self, path: Path) -> Self:
+        """The same detector, with the weights of that file."""
+        other = copy.copy(self)
+        other.identity = self.identity | {"weights": other.read_weights(path)}
+        other.network = cache(other.build_network)
+        return other
+
     def check_pixels(self, image: Image) -> str | None:
         """Where we choose how the model is fed: how, and what a trial shows. Raises if wrongly."""
         return None
@@ -78,9 +109,9 @@ class Detector:
         """What the detector reports, by falling score."""
         pixels = load_image(image)
         height, width = pixels.shape[:2]
-        with explained(f"{self.name} failed"):
-            for apply in self.filters:
-                pixels = apply(pixels)
+        with explained(f"{self.name} failed"), without_tf32():
+            for one in self.filters:
+                pixels = one.apply(pixels)
             found = self.predict(pixels, self.threshold if threshold is None else threshold)
             if not all(0 <= position < len(self.classes) for position in found.classes):
                 last = len(self.classes) - 1
@@ -97,7 +128,24 @@ class Detector:
             )
             return Scene(width, height, tuple(o for o in objects if o.label in self.labels))
 
-    __call__ = detect
+    @overload
+    def __call__(self, image: list[Any], threshold: float | None = None) -> list[Scene]: ...
+    @overload
+    def __call__(self, image: ImageLike, threshold: float | None = None) -> Scene: ...
+    def __call__(self, image: Any, threshold: float | None = None) -> Scene | list[Scene]:
+        """A scene for an image, and a list of them for a list or a batch."""
+        if is_batch(image):
+            return [self.detect(one, threshold) for one in image]
+        return self.detect(image, threshold)
+
+    def detect_faint(self, image: Image) -> Scene:
+        """What it reports, and after that what AP also counts."""
+        faint = self.detect(image, min(FAINT_SCORE, self.threshold))
+        count = max(len(self.reported(faint).objects), _MOST_FAINT)
+        return replace(faint, objects=faint.objects[:count])
+
+    def reported(self, faint: Scene) -> Scene:
+        return replace(faint, objects=tuple(o for o in faint.objects if o.score >= self.threshold))
 
     def keeping(self, labels: Labels) -> Self:
         """The same detector, reporting only these labels, all of which it must know."""
@@ -111,15 +159,20 @@ class Detector:
         narrowed.labels = Labels((label for label in self.labels if label in labels), self.name)
         return narrowed
 
-    def behind(self, apply: Callable[[Image], Image], **identity: Any) -> Self:
-        """The same detector, seeing each image only after `apply`."""
+    def named(self, name: str) -> Self:
+        other = copy.copy(self)
+        other.name = name
+        return other
+
+    def behind(self, one: Filter, **identity: Any) -> Self:
+        """The same detector, seeing each image only through this."""
         filtered = copy.copy(self)
-        filtered.filters = (*self.filters, apply)
+        filtered.filters = (*self.filters, one)
         filtered.identity = {**self.identity, **identity}
         return filtered
 
     def behind_jpeg(self, quality: int) -> Self:
-        return self.behind(lambda image: through_jpeg(image, quality), jpeg=quality)
+        return self.behind(Filter(lambda image: through_jpeg(image, quality)), jpeg=quality)
 
     @property
     def fingerprint(self) -> str:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from trompe.detectors.base import Detector, Predictions
+from trompe.detectors.classes import checked_classes, names_in_order
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Candidates, Network, Targets
-from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
+from trompe.detectors.network import Candidates, Network, Targets, Trainee
+from trompe.detectors.weights import save_state, weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.plugins.fingerprint import named_files
 from trompe.plugins.loading import Spec, checked_options, load_custom
@@ -32,6 +34,8 @@ class CustomDetector(Detector):
 
     Its modules keep their device and precision, as only its own code knows what it feeds them.
     """
+
+    suffix = ".pth"
 
     def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
         own = getattr(model, "labels", ())
@@ -68,6 +72,30 @@ class CustomDetector(Detector):
             raise TrompeError("it has no method candidates(images); see docs/detectors.md")
         return _Network(self.model, len(self.classes), self.hardware)
 
+    def build_trainee(self) -> Trainee:
+        network = self.build_network()
+        network.model = _private(self.model)
+        module = _as_one_module(network.model)
+        return Trainee(network, dict(module.named_parameters()), partial(save_state, module))
+
+    def read_weights(self, path: Path) -> str:
+        self.model = _private(self.model)
+        module = _as_one_module(self.model)
+        module.load_state_dict(torch.load(path, weights_only=True))
+        return digest(self.identity["weights"], weights_digest(module))
+
+
+def _modules(model: Any) -> dict[str, nn.Module]:
+    return {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
+
+
+def _as_one_module(model: Any) -> nn.Module:
+    """Itself, or the one module among its attributes, or several under their names."""
+    if isinstance(model, nn.Module):
+        return model
+    modules = _modules(model)
+    return next(iter(modules.values())) if len(modules) == 1 else nn.ModuleDict(modules)
+
 
 def _class_source(model: Any) -> str:
     try:
@@ -95,8 +123,7 @@ def _private(model: Any) -> Any:
     """A copy of a module, or of an object with modules among its attributes."""
     if isinstance(model, nn.Module):
         return copy.deepcopy(model).eval().requires_grad_(False)
-    modules = {k: v for k, v in getattr(model, "__dict__", {}).items() if isinstance(v, nn.Module)}
-    if not modules:
+    if not (modules := _modules(model)):
         return model
     twin = object.__new__(type(model))
     vars(twin).update(vars(model), **{key: _private(module) for key, module in modules.items()})
@@ -107,7 +134,8 @@ class _Network(Network):
     takes_any_size = True
 
     def __init__(self, model: Any, classes: int, hardware: Hardware) -> None:
-        self.model, self.classes, self.hardware = model, classes, hardware
+        self.model: Any = model
+        self.classes, self.hardware = classes, hardware
         self.one_label_a_box = bool(getattr(model, "one_to_one", False))
         self.nms = float(getattr(model, "nms_iou", self.nms))
 

@@ -1,17 +1,17 @@
 """From one string, or from a model in memory, to a detector."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 from pydantic import Field
 
-from trompe.detectors import custom
-from trompe.detectors.base import Detector
+from trompe.detectors.base import Detector, Filter
+from trompe.detectors.classes import read_labels
 from trompe.detectors.hardware import Hardware, Precision
-from trompe.detectors.weights import read_labels
 from trompe.errors import TrompeError, suggestion
 from trompe.plugins.fingerprint import fingerprint
 from trompe.plugins.loading import Spec, checked_options, imported, load_plugin
@@ -38,6 +38,7 @@ FAMILIES = {
 
 @dataclass(frozen=True)
 class _CommonOptions:
+    name: str | int | float | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     labels: str | Path | list[str] | None = None
     jpeg: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -65,9 +66,11 @@ def load_detector(
         hint = suggestion(family, [*FAMILIES, "python"])
         raise TrompeError(f'"{given}" is not FAMILY:SOURCE, such as yolox:model.onnx{hint}')
 
-    hardware = Hardware.choose(device, common.precision)
+    hardware = Hardware(device, common.precision)
     labels = _names(common.labels, base)
     if spec.is_custom:
+        from trompe.detectors import custom
+
         detector = custom.load(Spec(spec.name, own), base, hardware, labels)
     else:
         loader = imported(FAMILIES[family])
@@ -76,9 +79,10 @@ def load_detector(
             hint = suggestion(key, [*known, *_CommonOptions.__annotations__])
             raise TrompeError(f'{spec.name} has no option "{key}"{hint}')
         own = checked_options(loader, own, spec.name)
-        with torch.random.fork_rng([]):  # new layers draw weights from the caller's generator
+        torch = sys.modules.get("torch")  # new layers draw weights from the caller's generator
+        with torch.random.fork_rng([]) if torch else nullcontext():
             detector = loader(source.strip(), base, hardware, labels, **own)
-    detector.name = given.strip()
+    detector.name = given.strip() + f",name={options.get('name')}" * ("name" in options)
     return _finished(detector, common, base)
 
 
@@ -94,13 +98,15 @@ def wrap(
     """A detector from a model in memory: transformers (with its processor), torchvision,
     Ultralytics, or your own. It works on a copy, so the model stays as it is.
     """
+    from trompe.detectors import custom
+
     name = name or type(model).__name__
     for key in options.keys() - _CommonOptions.__annotations__.keys():
         raise TrompeError(
             f'wrap has no option "{key}"{suggestion(key, _CommonOptions.__annotations__)}'
         )
     common = validated(_CommonOptions, {**options, "labels": labels}, name)
-    hardware = Hardware.choose(device, common.precision)
+    hardware = Hardware(device, common.precision)
     detector = custom.adapt(model, processor, name, hardware, _names(common.labels, Path()))
     if isinstance(detector, custom.CustomDetector) and not isinstance(model, Detector):
         detector.in_memory = fingerprint(model)
@@ -121,7 +127,9 @@ def _finished(detector: Detector, common: _CommonOptions, base: Path) -> Detecto
     if common.preprocess is not None:
         clean = load_plugin("preprocess", common.preprocess, {}, base)
         detector = detector.behind(
-            lambda image: load_image(clean(image.copy())),
+            Filter(
+                lambda image: load_image(clean(image.copy())), True, clean.traits.differentiable
+            ),
             preprocess=digest(clean.source_hash, clean.options),
         )
     return detector

@@ -1,9 +1,12 @@
 """A model's differentiable copy, and everything that it might report before thresholds and NMS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trompe.detectors.frame import Frame
 from trompe.detectors.hardware import Hardware
@@ -55,6 +58,7 @@ class Network:
     """A family's private copy of its model. Canvases are [B,3,H,W], RGB, 0 to 255."""
 
     hardware: Hardware
+    model: Any
     fill: tuple[float, float, float] = (0.0, 0.0, 0.0)
     interpolation = "bilinear"
     antialias = False
@@ -62,6 +66,7 @@ class Network:
     resizes_in_8_bits = True
     takes_any_size = False
     one_label_a_box = False  # only its best label, where others too may pass the threshold
+    proposes_boxes = False  # so its candidates come in no fixed order
     nms = 0.5  # the overlap from which two boxes of one label are reported as one
 
     def frame(self, height: int, width: int) -> Frame:
@@ -75,6 +80,20 @@ class Network:
         raise TrompeError("it has no training loss; leave out --loss native")
 
 
+class Trainee(NamedTuple):
+    """A network with its own layers, the weights that may change, and how to write them in the
+    format that the model came in.
+    """
+
+    network: Network
+    weights: dict[str, nn.Parameter]
+    save: Callable[[Path], object]
+
+    @classmethod
+    def of(cls, network: Network, save: Callable[[Path], object]) -> "Trainee":
+        return cls(network, dict(network.model.named_parameters()), save)
+
+
 def softmax_log_odds(logits: Tensor) -> Tensor:
     """log(p / (1 − p)) of a softmax over the last axis, exact even where p rounds to 1."""
     leading = torch.zeros_like(logits, dtype=torch.bool)
@@ -83,9 +102,3 @@ def softmax_log_odds(logits: Tensor) -> Tensor:
     behind = log_chances.masked_fill(leading, -1e9)
     log_rest = torch.where(leading, behind.logsumexp(-1, keepdim=True), torch.log1p(-behind.exp()))
     return log_chances - log_rest
-
-
-def corners(centres: Tensor) -> Tensor:
-    """(cx, cy, w, h) → (x1, y1, x2, y2), on the last axis."""
-    middle, half = centres[..., :2], centres[..., 2:] / 2
-    return torch.cat([middle - half, middle + half], -1)

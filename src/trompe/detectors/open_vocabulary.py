@@ -1,8 +1,10 @@
 """Detectors of transformers that take their labels as text: OWL-ViT, OWLv2 and Grounding DINO."""
 
+import copy
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,12 @@ from trompe.detectors.base import Detector, Predictions
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Candidates, Network, corners
+from trompe.detectors.network import Candidates, Network, Trainee
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError
 from trompe.storage.digests import digest
-from trompe.storage.hub import load_pretrained
+from trompe.storage.hub import load_pretrained, save_pretrained
+from trompe.values.boxes import to_corners
 from trompe.values.images import Image
 from trompe.values.labels import COCO_LABELS
 
@@ -53,6 +56,7 @@ class OpenVocabularyDetector(Detector):
     ) -> None:
         self.model: Any = private_copy(model, hardware.device)
         self.processor, self.hardware = processor.image_processor, hardware
+        self.saved_processor, self.saved_dtype = processor, model.dtype
         self.is_owl = model.config.model_type.startswith("owl")
         self.pads_to_square = model.config.model_type == "owlv2" and self.processor.do_pad
         sides = {key: side for key, side in dict(self.processor.size).items() if side}
@@ -78,12 +82,22 @@ class OpenVocabularyDetector(Detector):
         logits, centres = self.head(self.model, self.pixels(image))
         scores, classes = logits[0].sigmoid().max(1)
         height, width = [max(image.shape[:2])] * 2 if self.pads_to_square else image.shape[:2]
-        boxes = corners(centres[0]) * centres.new_tensor([width, height, width, height])
+        boxes = to_corners(centres[0]) * centres.new_tensor([width, height, width, height])
         kept = scores > threshold
         return Predictions(*(part[kept].cpu().numpy() for part in (boxes, scores, classes)))
 
     def build_network(self) -> Network:
-        return _Network(self)
+        return _Network(self, freeze(copy.deepcopy(self.model), self.hardware))
+
+    def build_trainee(self) -> Trainee:
+        model = copy.deepcopy(self.model)
+        save = partial(save_pretrained, model, self.saved_dtype, self.saved_processor)
+        return Trainee.of(_Network(self, model), save)
+
+    def read_weights(self, path: Path) -> str:
+        model = load_pretrained(type(self.model), str(path))
+        self.model = private_copy(model, self.hardware.device)
+        return weights_digest(self.model)
 
 
 def _owl_head(model: Any, tokenizer: Any, phrases: list[str]) -> Head:
@@ -127,9 +141,9 @@ def _grounding_head(model: Any, tokenizer: Any, phrases: list[str]) -> Head:
 class _Network(Network):
     has_attention = antialias = takes_any_size = one_label_a_box = True
 
-    def __init__(self, detector: OpenVocabularyDetector) -> None:
-        self.detector, self.hardware = detector, detector.hardware
-        self.model = freeze(private_copy(detector.model, self.hardware.device), self.hardware)
+    def __init__(self, detector: OpenVocabularyDetector, model: Any) -> None:
+        self.detector, self.hardware, self.model = detector, detector.hardware, model
+        self.proposes_boxes = not detector.is_owl
         # The processor's normalisation is affine, so black and white give all of it.
         black, white = (
             detector.pixels(np.full((32, 32, 3), level, np.uint8))[:, :, :1, :1]
@@ -154,7 +168,7 @@ class _Network(Network):
             pixels = self.detector.processor.resize(pixels, SizeDict(**self.detector.size))
         with self.hardware.autocast():
             logits, centres = self.detector.head(self.model, pixels)
-        boxes = corners(centres.float()) * canvases.new_tensor([*canvases.shape[:1:-1]] * 2)
+        boxes = to_corners(centres.float()) * canvases.new_tensor([*canvases.shape[:1:-1]] * 2)
         return [
             Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits.float(), strict=True)
         ]

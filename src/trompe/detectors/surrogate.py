@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.base import Detector
+from trompe.detectors.filters import filtered
 from trompe.detectors.frame import Frame
 from trompe.detectors.network import Candidates, Network
 from trompe.errors import explained
@@ -52,7 +52,7 @@ class Surrogate:
 
     def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
         """For each image, in its own pixels and unclipped. Canvases of one size make a batch."""
-        seen = [self._filtered(image) for image in images]
+        seen = [self.filtered(image) for image in images]
         frames = [self.network.frame(*image.shape[1:]) for image in seen]
         found: dict[int, Candidates] = {}
         for canvas in dict.fromkeys(frame.canvas for frame in frames):
@@ -68,13 +68,8 @@ class Surrogate:
                 found[index] = replace(candidates, boxes=boxes)
         return [found[index] for index in range(len(images))]
 
-    def _filtered(self, image: Tensor) -> Tensor:
-        """Filters such as JPEG give their true output, and the gradient of a plain resize."""
-        for apply in self.detector.filters:
-            exact = as_tensor(apply(as_image(image)), image.device)
-            image = resized_tensor(image, exact.shape[1:])
-            image = image + (exact - image).detach()
-        return image
+    def filtered(self, image: Tensor) -> Tensor:
+        return reduce(filtered, self.detector.filters, image)
 
     def canvas(self, image: Tensor, frame: Frame) -> Tensor:
         """A differentiable copy of the detector's resizing and padding, [1,3,H,W]."""
@@ -95,7 +90,7 @@ class Surrogate:
 
     def training_loss(self, image: Tensor, plan: Plan) -> Tensor:
         """The loss that the detector was trained with, with the plan as ground truth."""
-        seen = self._filtered(image)
+        seen = self.filtered(image)
         frame = self.network.frame(*seen.shape[1:])
         shown = [item for item in plan.objects if item.label in self.classes]
         stretch = [seen.shape[2] / image.shape[2], seen.shape[1] / image.shape[1]] * 2
@@ -106,20 +101,3 @@ class Surrogate:
             torch.tensor(classes, dtype=torch.long, device=self.device),
         )
         return self.network.training_loss(self.canvas(seen, frame), targets)
-
-
-def resized_tensor(image: Tensor, size: Sequence[int]) -> Tensor:
-    """[3,H,W] at another height and width, smoothly and with a gradient."""
-    if image.shape[1:] == tuple(size):
-        return image
-    return functional.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
-
-
-def as_tensor(image: Image, device: torch.device) -> Tensor:
-    """[H,W,3] → [3,H,W], still 8-bit and with the channels last in memory."""
-    return torch.tensor(np.ascontiguousarray(image), device=device).permute(2, 0, 1)
-
-
-def as_image(tensor: Tensor) -> Image:
-    bands = [rows.round().to(torch.uint8) for rows in tensor.detach().permute(1, 2, 0).split(1024)]
-    return torch.cat(bands).contiguous().cpu().numpy()

@@ -1,5 +1,6 @@
 """torchvision's Faster R-CNN, RetinaNet, FCOS and SSD, with published weights or a user's own."""
 
+import copy
 from functools import lru_cache, partial
 from pathlib import Path
 from pickle import UnpicklingError
@@ -18,9 +19,9 @@ from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Sid
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Candidates, Network, Targets, softmax_log_odds
-from trompe.detectors.surrogate import as_tensor
-from trompe.detectors.weights import weights_digest
+from trompe.detectors.network import Candidates, Network, Targets, Trainee, softmax_log_odds
+from trompe.detectors.tensors import as_tensor
+from trompe.detectors.weights import save_state, weights_digest
 from trompe.errors import TrompeError, explained, one_line, suggestion
 from trompe.storage.files import require_file
 from trompe.values.images import Image
@@ -123,10 +124,11 @@ def _widen_ssdlite(model: Any, count: int) -> None:
 
 
 class TorchvisionDetector(Detector):
+    suffix = ".pth"
+
     def __init__(self, name: str, model: Any, hardware: Hardware, labels: list[str] | None) -> None:
         self.model: Any = private_copy(model, hardware.device)
         self.hardware = hardware
-        self._head: Any = getattr(self.model, "roi_heads", self.model)
         if isinstance(model, detection.FasterRCNN):
             self._head.mask_roi_pool = self._head.keypoint_roi_pool = None  # boxes only
         own_threshold: Any = self._head.score_thresh
@@ -135,6 +137,10 @@ class TorchvisionDetector(Detector):
         threshold = max(0.5, own_threshold)
         super().__init__(name, _classes(model, labels, name), threshold, identity)
 
+    @property
+    def _head(self) -> Any:
+        return getattr(self.model, "roi_heads", self.model)
+
     @torch.no_grad()
     def predict(self, image: Image, threshold: float) -> Predictions:
         self._head.score_thresh = threshold
@@ -142,7 +148,25 @@ class TorchvisionDetector(Detector):
         return Predictions(*(found[key].cpu().numpy() for key in ("boxes", "scores", "labels")))
 
     def build_network(self) -> Network:
-        return _Network(self.model, self.hardware)
+        noise = torch.rand(1, 3, 288, 288, generator=torch.Generator().manual_seed(0))
+
+        def probe(model: Any) -> Tensor:
+            levels = _levels(model, noise.to(self.hardware.device))
+            return torch.cat([level.flatten() for level in levels])
+
+        model = with_norms_folded(self.model, probe)
+        # The heads stay in float32: boxes in bfloat16 would be pixels off.
+        heads = {name for name, _ in model.named_modules() if not name.startswith("backbone")}
+        return _Network(freeze(model, self.hardware, exact=heads), self.hardware)
+
+    def build_trainee(self) -> Trainee:
+        model = copy.deepcopy(self.model)
+        return Trainee.of(_Network(model, self.hardware), partial(save_state, model))
+
+    def read_weights(self, path: Path) -> str:
+        self.model = copy.deepcopy(self.model)
+        self.model.load_state_dict(_read_state(path))
+        return weights_digest(self.model)
 
 
 def class_bias(model: nn.Module) -> tuple[str, Tensor]:
@@ -173,17 +197,8 @@ class _Network(Network):
 
     def __init__(self, model: Any, hardware: Hardware) -> None:
         self.hardware = hardware
-        noise = torch.rand(1, 3, 288, 288, generator=torch.Generator().manual_seed(0))
-
-        def probe(copy: Any) -> Tensor:
-            return torch.cat(
-                [level.flatten() for level in _levels(copy, noise.to(hardware.device))]
-            )
-
-        self.model: Any = with_norms_folded(model, probe)
-        # The heads stay in float32: boxes in bfloat16 would be pixels off.
-        heads = {name for name, _ in self.model.named_modules() if not name.startswith("backbone")}
-        freeze(self.model, hardware, exact=heads)
+        self.model: Any = model
+        self.proposes_boxes = isinstance(model, detection.FasterRCNN)
         self.takes_any_size = model.transform.fixed_size is None
         self.nms = getattr(model, "roi_heads", model).nms_thresh
         self._sizes = lru_cache(maxsize=1024)(self._transformed_size)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,24 @@ from torch.nn import functional
 
 from trompe.detectors import open_vocabulary
 from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.classes import checked_classes
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.kernels import quickest_kernels
-from trompe.detectors.network import Candidates, Network, Targets, corners, softmax_log_odds
-from trompe.detectors.surrogate import as_tensor
-from trompe.detectors.weights import checked_classes, weights_digest
+from trompe.detectors.network import (
+    Candidates,
+    Network,
+    Targets,
+    Trainee,
+    softmax_log_odds,
+)
+from trompe.detectors.tensors import as_tensor
+from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
-from trompe.storage.hub import load_pretrained
+from trompe.storage.hub import load_pretrained, save_pretrained
+from trompe.values.boxes import to_corners
 from trompe.values.images import Image
 from trompe.values.labels import tidy_label
 
@@ -49,7 +57,7 @@ def load(
     model, report = load_pretrained(AutoModelForObjectDetection, place, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
         raise TrompeError(f"hf:{source} has no weights for {missing[0]}; name a trained detector")
-    processor = load_pretrained(AutoImageProcessor, place)
+    processor = unscaled = load_pretrained(AutoImageProcessor, place)
     if size is not None:
         sides = {key: side for key, side in dict(processor.size).items() if side}
         shorter, padded = min(sides.values()), _padded_size(processor)
@@ -60,7 +68,10 @@ def load(
                 "width": round(padded[1] * size / shorter),
             }
         processor = load_pretrained(AutoImageProcessor, place, **scaled)
-    return TransformersDetector(f"hf:{source}", model, processor, hardware, labels, padded_boxes)
+    name = f"hf:{source}"
+    detector = TransformersDetector(name, model, processor, hardware, labels, padded_boxes)
+    detector.saved_processor = unscaled
+    return detector
 
 
 class TransformersDetector(Detector):
@@ -79,6 +90,7 @@ class TransformersDetector(Detector):
     ) -> None:
         self.model: Any = private_copy(model, hardware.device)
         self.processor, self.hardware = processor, hardware
+        self.saved_processor, self.saved_dtype = processor, model.dtype
         self.padded = _padded_size(processor)
         sides = dict(processor.size)
         is_filled = self.padded == (sides.get("height"), sides.get("width"))
@@ -131,7 +143,19 @@ class TransformersDetector(Detector):
         return Predictions(*(found[key].cpu().numpy() for key in ("boxes", "scores", "labels")))
 
     def build_network(self) -> Network:
-        return _Network(self)
+        model: Any = freeze(with_norms_folded(self.model, self.probe), self.hardware)
+        model.loss_function = _finite(model.loss_function)
+        return _Network(self, model)
+
+    def build_trainee(self) -> Trainee:
+        model = copy.deepcopy(self.model)
+        save = partial(save_pretrained, model, self.saved_dtype, self.saved_processor)
+        return Trainee.of(_Network(self, model), save)
+
+    def read_weights(self, path: Path) -> str:
+        model = load_pretrained(type(self.model), str(path))
+        self.model = private_copy(model, self.hardware.device)
+        return weights_digest(self.model)
 
 
 def _padded_size(processor: Any) -> tuple[int, int] | None:
@@ -173,13 +197,10 @@ def _finite(loss_function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Network(Network):
-    has_attention = True
+    has_attention = proposes_boxes = True
 
-    def __init__(self, detector: TransformersDetector) -> None:
-        self.detector, self.hardware = detector, detector.hardware
-        model: Any = freeze(with_norms_folded(detector.model, detector.probe), self.hardware)
-        model.loss_function = _finite(model.loss_function)
-        self.model = model
+    def __init__(self, detector: TransformersDetector, model: Any) -> None:
+        self.detector, self.hardware, self.model = detector, detector.hardware, model
         # The processor's normalisation is affine, so black and white give all of it.
         black, white = (
             detector.inputs(np.full((32, 32, 3), level, np.uint8))["pixel_values"][:, :, :1, :1]
@@ -228,7 +249,7 @@ class _Network(Network):
         logits = outputs.logits.float()
         if self.detector.softmax:
             logits = softmax_log_odds(logits)[..., :-1]
-        boxes = corners(outputs.pred_boxes.float()) * self._extent(canvases)
+        boxes = to_corners(outputs.pred_boxes.float()) * self._extent(canvases)
         return [Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits, strict=True)]
 
     def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:

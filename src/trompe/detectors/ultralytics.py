@@ -21,13 +21,21 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Detector, Predictions, Side
+from trompe.detectors.classes import checked_classes, names_in_order
 from trompe.detectors.frame import Frame, centred_by_axis
 from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Candidates, Network, ProbabilityCandidates, Targets, corners
-from trompe.detectors.weights import checked_classes, names_in_order, weights_digest
+from trompe.detectors.network import (
+    Candidates,
+    Network,
+    ProbabilityCandidates,
+    Targets,
+    Trainee,
+)
+from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained, needs_extra, one_line
 from trompe.storage.files import require_file
+from trompe.values.boxes import to_corners
 from trompe.values.images import Image
 
 _OLDEST = "8.4.174"  # earlier ones scale boxes back, or pick YOLO26's head, by other rules
@@ -103,6 +111,8 @@ def _read(path: Path) -> Any:
 
 
 class UltralyticsDetector(Detector):
+    suffix = ".pt"
+
     def __init__(
         self,
         name: str,
@@ -118,6 +128,7 @@ class UltralyticsDetector(Detector):
         # A model that has been used holds a predictor or trainer, and they hold locks.
         left_out = {id(model.predictor): None, id(model.trainer): None}
         self.model: Any = copy.deepcopy(model, left_out)
+        self._unfused: Any = copy.deepcopy(model.model)  # predicting merges its norms away
         self.hardware, self.options = hardware, options or {}
         own = names_in_order(dict(self.model.model.names))
         identity = {"weights": weights_digest(model.model), **self.options}
@@ -131,37 +142,62 @@ class UltralyticsDetector(Detector):
         return Predictions(found.xyxy, found.conf, found.cls.astype(np.int64))
 
     def build_network(self) -> Network:
-        self.predict(np.zeros((64, 64, 3), np.uint8), 0.99)  # makes it settle its size and head
-        return _Network(self.model.predictor, len(self.classes), self.hardware)
+        predictor = self._settled()
+        network = _Network(predictor, predictor.model.model, len(self.classes), self.hardware)
+        model: Any = network.model
+        in_head = model.model[-1].named_modules(prefix=f"model.{len(model.model) - 1}")
+        # Its last layers stay in float32, as do the masks', which hold layers that we do not swap.
+        last = {name for name, _ in in_head if re.search(r"dfl|proto|(?<!\.conv)$", name)}
+        freeze(model, self.hardware, exact=last)
+        return network
+
+    def _settled(self) -> Any:
+        """Its predictor, once that has chosen a size and a head."""
+        self.predict(np.zeros((64, 64, 3), np.uint8), 0.99)
+        return self.model.predictor
+
+    def build_trainee(self) -> Trainee:
+        network = _Network(self._settled(), self._unfused, len(self.classes), self.hardware)
+
+        def save(path: Path) -> None:
+            whole = copy.deepcopy(self.model, {id(self.model.predictor): None})
+            whole.model = copy.deepcopy(self._unfused)
+            whole.model.load_state_dict(network.model.state_dict())
+            whole.save(path)
+
+        weights = {k: v for k, v in network.model.named_parameters() if ".dfl." not in k}
+        return Trainee(network, weights, save)
+
+    def read_weights(self, path: Path) -> str:
+        with _undisturbed():
+            self.model = _read(path)
+        self._unfused = copy.deepcopy(self.model.model)
+        return weights_digest(self._unfused)
 
 
 class _Network(Network):
     fill = (114.0, 114.0, 114.0)
     takes_any_size = one_label_a_box = True
 
-    def __init__(self, predictor: Any, classes: int, hardware: Hardware) -> None:
+    def __init__(self, predictor: Any, model: Any, classes: int, hardware: Hardware) -> None:
         self.hardware, self.classes = hardware, classes
         self.size, self.stride = tuple(predictor.imgsz), int(predictor.model.stride)
         self.nms = predictor.args.iou
-        model: Any = private_copy(predictor.model.model, hardware.device)
-        self.model = model
-        library, head = import_ultralytics(), model.model[-1]
+        self.model = private_copy(model, hardware.device)
+        library, head = import_ultralytics(), self.model.model[-1]
         if not isinstance(head, library.nn.modules.Detect):
             raise TrompeError(
                 f"its head is a {type(head).__name__}, and only YOLO heads give gradients"
             )
-        self.end_to_end = bool(head.end2end)
+        self.end_to_end = bool(predictor.model.end2end)
+        if self.end_to_end != head.end2end:
+            self.model.end2end = self.end_to_end
         self.model.args = library.cfg.get_cfg()  # the weights of the loss's terms
         self._loss = library.utils.loss.v8DetectionLoss(self.model)  # before its parameters go
         head.postprocess = lambda everything: everything.transpose(1, 2)  # not just the top 300
         # It makes its anchors in its inputs' precision, and bfloat16 has no halves past 128 cells.
         head.register_forward_pre_hook(lambda _, inputs: ([level.float() for level in inputs[0]],))
         head.shape = None  # its cached grid was made in inference mode
-        prefix = f"model.{len(model.model) - 1}"
-        in_head = (name for name, _ in head.named_modules(prefix=prefix))
-        # Its last layers stay in float32, as do the masks', which hold layers that we do not swap.
-        last_layers = {name for name in in_head if re.search(r"dfl|proto|(?<!\.conv)$", name)}
-        freeze(self.model, hardware, exact=last_layers)
 
     def frame(self, height: int, width: int) -> Frame:
         return centred_by_axis(height, width, self.size, self.stride)
@@ -169,7 +205,7 @@ class _Network(Network):
     def __call__(self, canvases: Tensor) -> list[Candidates]:
         rows = self.model(canvases / 255)[0]
         rows = (rows if isinstance(rows, Tensor) else rows[0]).float().transpose(1, 2)
-        boxes = rows[..., :4] if self.end_to_end else corners(rows[..., :4])
+        boxes = rows[..., :4] if self.end_to_end else to_corners(rows[..., :4])
         return [
             ProbabilityCandidates(*pair, one_to_one=self.end_to_end)
             for pair in zip(boxes, rows[..., 4 : 4 + self.classes], strict=True)

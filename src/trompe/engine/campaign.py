@@ -1,7 +1,9 @@
 """Attacks with one method, kept in memory or saved to a folder of results."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from trompe.engine.result import Result
 from trompe.engine.run import Method, run, run_ahead
 from trompe.engine.setup import Setup
 from trompe.engine.store import Held, Record, Store
+from trompe.engine.workers import mapped, usable_workers
 from trompe.errors import TrompeError
 from trompe.perturbers import OnStep
 from trompe.progress import Progress
@@ -62,6 +65,8 @@ class Campaign:
         notes = [*self.setup.notes, *attempt.plan.notes]
         if self.method.eps == "min" and not attempt.found_minimum:
             notes.append(f"No ε up to {HIGHEST_EPS} fooled the surrogates.")
+        if record.picture in self.setup.calibration_images:
+            notes.append("A defence was calibrated on this very image, which flatters it.")
         first = self.setup.victims[0]
         clean = record.scene(first.detector, record.picture).keeping(first.context.labels)
         check = {
@@ -82,7 +87,7 @@ class Campaign:
         )
 
     def save_all(
-        self, requests: Sequence[ImageRequest], folder: Path, progress: Progress
+        self, requests: Sequence[ImageRequest], folder: Path, progress: Progress, workers: int = 1
     ) -> Iterator[tuple[Path, dict[str, Any] | TrompeError]]:
         """Each image with its saved result, or with what stopped it, which stops no other."""
         for request in dict.fromkeys(entry.request for entry in requests):
@@ -90,20 +95,36 @@ class Campaign:
         # An input may lie in the folder, and even be an earlier result: its name is never used.
         pngs = (entry.image.resolve() for entry in requests if entry.image.suffix.lower() == ".png")
         taken = {path.stem.casefold() for path in pngs if path.parent == folder.resolve()}
-        size = self.method.attacker.batch_size
-        for start in range(0, len(requests), size):
-            jobs = []
-            for entry in requests[start : start + size]:
-                try:
-                    jobs.append(self.prepare(entry.image, entry.request))
-                except TrompeError as error:
-                    yield entry.image, error
-            for job, record in self._begin(jobs, progress.on_step if len(requests) == 1 else None):
-                assert job.source is not None
-                try:
-                    result = self._finish(job, record)
-                except TrompeError as error:
-                    yield job.source, error
+        size, on_step = (
+            self.method.attacker.batch_size,
+            progress.on_step if len(requests) == 1 else None,
+        )
+        batches = [requests[start : start + size] for start in range(0, len(requests), size)]
+        count = usable_workers(workers, self.setup.device)
+        with closing(
+            mapped(lambda batch: [*self._attempt(batch, on_step)], batches, count)
+        ) as done:
+            for path, result in chain.from_iterable(done):
+                if isinstance(result, TrompeError):
+                    yield path, result
                 else:
-                    output = result.save(folder, taken=taken)
-                    yield job.source, {"output": str(output), **result.to_dict()}
+                    yield (
+                        path,
+                        {"output": str(result.save(folder, taken=taken)), **result.to_dict()},
+                    )
+
+    def _attempt(
+        self, batch: Sequence[ImageRequest], on_step: OnStep | None
+    ) -> Iterator[tuple[Path, Result | TrompeError]]:
+        jobs = []
+        for entry in batch:
+            try:
+                jobs.append(self.prepare(entry.image, entry.request))
+            except TrompeError as error:
+                yield entry.image, error
+        for job, record in self._begin(jobs, on_step):
+            assert job.source is not None
+            try:
+                yield job.source, self._finish(job, record)
+            except TrompeError as error:
+                yield job.source, error

@@ -36,7 +36,9 @@ class Answer(NamedTuple):
     boxes: Floats  # where a change should help
 
 
-def querying(attacker: Attacker, queries: int, evade: str | None) -> Attack:
+def querying(
+    attacker: Attacker, queries: int, evade: str | None, most_attacks: int = _MOST_ATTACKS
+) -> Attack:
     def search(record: Record, plan: Plan, eps: int, victims: Sequence[Victim]) -> Attempt:
         def answer(image: Image, scenes: Sequence[Scene] = ()) -> Answer:
             scenes = scenes or [victim.detector.detect(image) for victim in victims]
@@ -45,7 +47,7 @@ def querying(attacker: Attacker, queries: int, evade: str | None) -> Attack:
             ]
             return Answer(sum(one.shortfall for one in each), np.vstack([a.boxes for a in each]))
 
-        attacks = _MOST_ATTACKS if plan.request.target or queries < _MANY_QUERIES else 1
+        attacks = most_attacks if plan.request.target or queries < _MANY_QUERIES else 1
         variant, tried, answers = attacker, list[Attempt](), list[Answer]()
         while len(tried) < min(attacks, queries) and all(one.shortfall for one in answers):
             if tried:

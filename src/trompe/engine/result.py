@@ -9,6 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from trompe.engine.verdict import Verdict, headline, judged_again
 from trompe.errors import TrompeError
 from trompe.storage.files import PathLike, check_version, read_json, write_json
@@ -48,6 +51,11 @@ class Result:
     def request(self) -> Request:
         """As it was carried out: with the object's box, and the target that was drawn."""
         return self.plan.request
+
+    @property
+    def perturbation(self) -> NDArray[np.int16]:
+        """[H,W,3], in grey levels: the attacked image less the clean one."""
+        return self.image.astype(np.int16) - self.clean
 
     @property
     def fooled(self) -> bool:

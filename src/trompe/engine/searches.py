@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from trompe.defences.defence import Defence
-from trompe.detectors.surrogate import as_image
+from trompe.detectors.tensors import as_image
 from trompe.engine.attacker import Attacker
 from trompe.engine.store import Attempt, Record
 from trompe.engine.verdict import Victim, meets
@@ -85,7 +85,7 @@ def penalty_until_unnoticed(defence: Defence) -> ExtraLoss:
 
 
 def _fools(record: Record, victims: Sequence[Victim], attempt: Attempt) -> bool:
-    verdicts = (record.verdict(victim, attempt) for victim in victims)
+    verdicts = (record.verdict(victim, attempt, defended=False) for victim in victims)
     return all(verdict.fooled or verdict.already_met for verdict in verdicts)
 
 

@@ -21,7 +21,7 @@ from trompe.engine.run import Method
 from trompe.engine.verdict import Victim
 from trompe.errors import TrompeError, suggestion
 from trompe.perturbers import FOR_OTHERS, FOR_SURROGATES, load_perturber
-from trompe.perturbers.descent import check_gradient
+from trompe.perturbers.soundness import MISLEADING, check_gradient
 from trompe.planners import load_planner, start_plan
 from trompe.plugins.loading import Plugin, PluginLike, Spec
 from trompe.storage.digests import digest
@@ -87,6 +87,7 @@ class Setup:
     def _default(self, victim: Detector) -> list[Detector]:
         """They are told the victim's labels, and nothing else of it."""
         finder = load_detector(DEFAULT_FINDER, device=self.device, labels=list(victim.labels))
+        finder.only_aims = True  # at hiding, the backbone does as well in half the time
         return [finder, load_detector(DEFAULT_BACKBONE, device=self.device)]
 
     def _fit(
@@ -144,12 +145,21 @@ class Setup:
             raise next(iter(left_out.values()))
         return name
 
+    @property
+    def calibration_images(self) -> set[str]:
+        fitted = (d.calibration for victim in self.victims for d in victim.defences.values())
+        return {picture for one in fitted if one for picture in one.images}
+
     @cached_property
     def surrogates(self) -> list[Surrogate]:
         """A missing gradient is an error now, and not a result of 0% later."""
         surrogates = [Surrogate.of(source) for source in self.sources]
         for surrogate in surrogates:
-            check_gradient(surrogate)
+            if not check_gradient(surrogate).leads:
+                self.notes.append(
+                    f"A failed attack through {surrogate.detector.name} may show nothing: "
+                    f"on a sample photograph, {MISLEADING}. See trompe doctor."
+                )
         return surrogates
 
     def check_request(self, request: Request) -> None:
@@ -229,7 +239,7 @@ class Setup:
         if (caveat := perturbing.traits.caveat) and caveat not in self.notes:
             self.notes.append(caveat)
         evaded = self._evaded(evade, perturbing) if evade and not queries else None
-        keys = [source.key for source in self.sources]
+        keys = [source.key + " aims" * source.only_aims for source in self.sources]
         precisions = [Spec.parse(source.name).options.get("precision") for source in self.sources]
         planned_from = keys[0], context_digest(self.known, planning), planning.identity
         seen = keys, precisions, sorted(self.known.labels)

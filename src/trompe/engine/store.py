@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from trompe.engine.attacker import Attacker
 
 SECTIONS = ("plans", "attacks", "scenes", "findings", "likeness", "judged")
-_FAINT_SCORE, _MOST_FAINT = 0.05, 100  # mAP needs more than the detector would report
 _SAVE_AFTER = 2.0  # seconds of unsaved work
 
 Held = dict[str, Any]  # a record as it is stored, by section
@@ -117,22 +116,29 @@ class Record:
         if time.monotonic() - self._saved_at > _SAVE_AFTER:
             self.save()
 
-    def scene(self, detector: "Detector", picture: str) -> Scene:
-        """One inference serves the verdict and mAP: NMS keeps the same boxes at any threshold."""
+    def faint(self, detector: "Detector", picture: str) -> Scene:
+        """One inference serves the verdict and AP: NMS keeps the same boxes at any threshold."""
         scenes, key = self.held["scenes"], scene_key(detector, picture)
         if key not in scenes:
             if self.on_step:
                 self.on_step(0, 0)
-            faint = detector.detect(self.image(picture), min(_FAINT_SCORE, detector.threshold))
-            kept = [
-                [found.label, found.box, found.score]
-                for rank, found in enumerate(faint.objects)
-                if rank < _MOST_FAINT or found.score >= detector.threshold
+            seen = detector.detect_faint(self.image(picture))
+            scenes[key] = [
+                seen.width,
+                seen.height,
+                [[o.label, o.box, o.score] for o in seen.objects],
             ]
-            scenes[key] = [faint.width, faint.height, kept]
         width, height, objects = scenes[key]
-        reported = (Object(*found) for found in objects if found[2] >= detector.threshold)
-        return Scene(width, height, tuple(reported))
+        return Scene(width, height, tuple(Object(*found) for found in objects))
+
+    def scene(self, detector: "Detector", picture: str) -> Scene:
+        return detector.reported(self.faint(detector, picture))
+
+    def about(self, case: Case) -> "Record":
+        """For another case on the same image, with what was seen so far."""
+        other = copy.copy(self)
+        other.case, other.held = case, self.held | {"plans": {}, "attacks": {}}
+        return other
 
     def findings(self, victim: Victim, picture: str) -> dict[str, Finding]:
         stored, findings = self.held["findings"], {}
@@ -148,8 +154,11 @@ class Record:
             stored[picture] = likeness(self.clean, self.image(picture))
         return stored[picture]
 
-    def verdict(self, victim: Victim, attempt: Attempt) -> Verdict:
+    def verdict(self, victim: Victim, attempt: Attempt, defended: bool = True) -> Verdict:
+        """Unless `defended`, by the clique check alone, which is all that `fooled` needs."""
         before, after = (self.scene(victim.detector, p) for p in (self.picture, attempt.picture))
+        if not defended:
+            return judge(victim, attempt.plan, before, after, {})
         verdict = judge(victim, attempt.plan, before, after, self.findings(victim, attempt.picture))
         alarms = self.findings(victim, self.picture).values()
         return replace(verdict, false_alarm=any(finding.flagged for finding in alarms))

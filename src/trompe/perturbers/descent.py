@@ -6,11 +6,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from trompe.detectors.backbone import Features
-from trompe.detectors.frame import Frame
-from trompe.detectors.surrogate import Surrogate, as_image, as_tensor
-from trompe.errors import TrompeError, explained
-from trompe.values.images import Image, coffee, shrunk
+from trompe.detectors.tensors import as_image, as_tensor
+from trompe.errors import TrompeError
+from trompe.values.images import Image
 from trompe.values.plan import Plan
 
 _ROWS = 1024  # at a time, so that no float copy of a large photograph's bounds is made
@@ -57,30 +55,3 @@ def extra_gradient(penalty: Tensor, image: Tensor) -> Tensor:
     if penalty == 0:
         return torch.zeros_like(image)
     return gradients([penalty], [image], "the extra loss")[0]
-
-
-def torch_generator(rng: Generator, device: torch.device) -> torch.Generator:
-    return torch.Generator(device).manual_seed(int(rng.integers(2**63)))
-
-
-@torch.enable_grad()
-def check_gradient(surrogate: Surrogate, image: Image | None = None) -> float:
-    """The mean size of the gradient of its best scores. None at all would pass for robustness."""
-    network = surrogate.network
-    pixels = as_tensor(shrunk(coffee(), 320) if image is None else image, surrogate.device)
-    pixels = pixels.float().requires_grad_()
-    frame = network.frame(*pixels.shape[1:])
-    if image is None and network.takes_any_size:
-        frame = Frame.stretched(pixels.shape[1], pixels.shape[2], (256, 320))  # quicker
-    with explained(f"{surrogate.detector.name} cannot be a surrogate"):
-        canvas = surrogate.canvas(pixels, frame)
-        if isinstance(network, Features):
-            loss = network.features(canvas).square().mean()
-        else:
-            (candidates,) = network(canvas)
-            best = candidates.best_scores().topk(min(5, len(candidates.boxes))).indices
-            loss = candidates.log_odds(best).amax(1).sum()
-        (gradient,) = gradients([loss], [pixels], "it")
-        if not gradient.any():
-            raise TrompeError("its gradient is zero everywhere")
-    return float(gradient.abs().mean())

@@ -12,7 +12,7 @@ from torch.nn import functional
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import explained
 from trompe.perturbers import OnStep, Perturbed
-from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients, torch_generator
+from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.loss import Goal, plan_distance
 from trompe.plugins.traits import declares
 from trompe.values.images import Image
@@ -42,8 +42,12 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
         balls = [Ball(image, eps, surrogates[0].device) for image in images]
         if random_start:
             for ball, rng in zip(balls, rngs, strict=True):
-                start = torch.empty_like(ball.position)
-                ball.move(start.uniform_(-1, 1, generator=torch_generator(rng, start.device)), eps)
+                # Drawn on the CPU, so that every device starts alike.
+                draws = torch.Generator().manual_seed(int(rng.integers(2**63)))
+                start = torch.empty_like(ball.position, device="cpu").uniform_(
+                    -1, 1, generator=draws
+                )
+                ball.move(start.to(ball.position.device), eps)
         momenta: list[Tensor] = []
         for step in range(steps):
             pixels = [ball.position.detach().requires_grad_() for ball in balls]

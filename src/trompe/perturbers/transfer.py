@@ -1,9 +1,8 @@
 """For a victim that gives no gradient: make the object look like its label, in any view."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -14,17 +13,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.backbone import Features
-from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_image, as_tensor, resized_tensor
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.softening import softened
-from trompe.perturbers.views import Mosaic, importance, mosaic, view_loss
+from trompe.perturbers.views import Mosaic, importance, mosaic, plain_views, view_loss
 from trompe.plugins.traits import declares
+from trompe.values.boxes import Floats
 from trompe.values.images import Image, shrunk
 from trompe.values.plan import Plan
 from trompe.values.request import ALL, Request
 
-STEPS_PER_EFFORT = 200
+STEPS_PER_EFFORT, _STIRRING_STEPS = 200, 40  # and with backbones alone
 _WORKING_SIZE = 1024
 _FREE_CANVAS = (320, 320)  # for networks that take any size
 _SURROUND = 0.25  # of an object's size: how far around it pixels may change
@@ -38,14 +39,12 @@ class Recipe:
     """The ingredients, named so that each can be left out and measured."""
 
     views: Callable[..., Mosaic] = mosaic
-    close_ups: float = 0.35  # the share of steps that look at a part of each object
     sharpness: float | None = 1.3  # of the activations' slopes
     calming: float = 0.25  # the pull against texture, as a share of the gradient's own size
-    brightness: float = 3.0  # the extra weight of changes that all three channels share
 
 
 def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
-    @declares(revision=2)
+    @declares(revision=3)
     def perturb(
         images: Sequence[Image],
         plans: Sequence[Plan],
@@ -61,15 +60,23 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
         """The surrogates take a step each in turn. `effort` scales the number of steps: nothing
         tells it when to stop, so it takes them all.
         """
-        steps = math.ceil(effort * STEPS_PER_EFFORT) if steps is None else steps
-        if not steps:
-            return [Perturbed(image, 0) for image in images]
-        searches = [
-            _Search(*case, eps, recipe, surrogates[0].device)
-            for case in zip(images, plans, rngs, strict=True)
-        ]
         if any(plan.request.target for plan in plans):  # a backbone knows no label to aim for
             surrogates = [one for one in surrogates if not isinstance(one.network, Features)]
+        else:
+            surrogates = [one for one in surrogates if not one.detector.only_aims]
+        are_backbones = [isinstance(one.network, Features) for one in surrogates]
+        if steps is None:
+            steps = math.ceil(
+                effort * (_STIRRING_STEPS if all(are_backbones) else STEPS_PER_EFFORT)
+            )
+        if not steps:
+            return [Perturbed(image, 0) for image in images]
+        # Calming would take away the texture that stirs a backbone's features.
+        fitted = replace(recipe, calming=0) if any(are_backbones) else recipe
+        searches = [
+            _Search(*case, eps, fitted, surrogates[0].device)
+            for case in zip(images, plans, rngs, strict=True)
+        ]
         for step in range(steps):
             surrogate = surrogates[step % len(surrogates)]
             pixels = [search.ball.position.detach().requires_grad_() for search in searches]
@@ -123,13 +130,12 @@ def _feature_loss(
     """Away from a multiple of the clean features, in one view of both images (after OSFD, Ding et
     al., 2024): what marked an object is quenched, and the rest is stirred up.
     """
-    device, same = surrogate.device, copy.deepcopy(search.rng)
+    original = as_tensor(search.small, surrogate.device).float()
+    views = plain_views([original, pixels.to(surrogate.device)], search.focus(), search.rng)
     with torch.no_grad():
-        image = as_tensor(search.small, device).float()
-        clean = network.features(search.view(image, _FREE_CANVAS, same, anywhere=True).canvas)
-    view = search.view(pixels.to(device), _FREE_CANVAS, anywhere=True)
+        clean = network.features(views[0])
     with softened(surrogate, search.recipe.sharpness):
-        found = network.features(view.canvas)
+        found = network.features(views[1])
     return -(found - _CLEAN_MULTIPLE * clean).square().mean()
 
 
@@ -155,36 +161,24 @@ class _Search:
         self.on_everything = plan.request.untargeted or plan.request == Request(hide=ALL)
         self.region = torch.full_like(start[:1], self.on_everything)
         for box in self.boxes[self.attention > 0]:
-            reach = (box[2:] - box[:2]) * _SURROUND + 8
-            left, top, right, bottom = np.r_[box[:2] - reach, box[2:] + reach].clip(0).astype(int)
+            left, top, right, bottom = _surround(box).clip(0).astype(int)
             self.region[:, top:bottom, left:right] = 1
         self.velocity, self.energy = torch.zeros_like(start), torch.zeros_like(start)
         if recipe.calming:
             tiny = as_tensor(shrunk(self.small, _BLURRED_SIZE), device).float()
             self.ball.move((resized_tensor(tiny, start.shape[1:]) - start) * self.region, 1)
 
-    def view(
-        self,
-        pixels: Tensor,
-        canvas: tuple[int, int],
-        rng: Generator | None = None,
-        anywhere: bool = False,
-    ) -> Mosaic:
-        """With `anywhere`, an attack on everything also looks where no object was found."""
-        rng, boxes, attention = rng or self.rng, self.boxes, self.attention
-        if anywhere and self.on_everything:
-            size = np.array(self.small.shape[1::-1])
-            corner = rng.uniform(0, 0.4, 2) * size
-            boxes, attention = (
-                np.r_[boxes, [np.r_[corner, corner + 0.6 * size]]],
-                np.r_[attention, 1] / 2,
-            )
-        close_up = rng.random() < self.recipe.close_ups
-        return self.recipe.views(pixels, boxes, attention, canvas, rng, close_up)
+    def view(self, pixels: Tensor, canvas: tuple[int, int]) -> Mosaic:
+        return self.recipe.views(pixels, self.boxes, self.attention, canvas, self.rng)
+
+    def focus(self) -> Floats:
+        """An object and its surround, or the whole image, as objects may have been missed."""
+        if self.on_everything:
+            return np.array([0.0, 0, *self.small.shape[1::-1]])
+        return _surround(self.boxes[self.rng.choice(len(self.boxes), p=self.attention)])
 
     def move(self, gradient: Tensor, step: int, length: float) -> None:
         """Adam, around the objects that change, so that the others stay as any victim sees them."""
-        gradient.add_(gradient.mean(0), alpha=self.recipe.brightness)
         gradient.addcmul_(
             _texture_slope(self.ball.position), self.energy.sqrt(), value=self.recipe.calming
         )
@@ -203,6 +197,11 @@ class _Search:
 
     def result(self) -> Image:
         return as_image(self.enlarged(self.ball.position))
+
+
+def _surround(box: Floats) -> Floats:
+    reach = (box[2:] - box[:2]) * _SURROUND + 8
+    return np.r_[box[:2] - reach, box[2:] + reach]
 
 
 def _texture_slope(pixels: Tensor) -> Tensor:

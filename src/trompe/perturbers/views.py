@@ -21,12 +21,12 @@ from trompe.values.labels import Labels
 from trompe.values.plan import Plan, PlannedObject
 
 _SEEN_SIZES = (300, 1100)  # the longer side to which detectors resize an image
+_PLAIN_SIZES, _PLAIN_SIDES = (300, 640), (96, 352)  # the same for a backbone, and of what it sees
 _MOST_TILES = 3  # along one side
 _TURN = math.radians(12)
 _STRETCH = 0.2
 _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a rule, and at most
 _VISIBLE_SHARE = 0.6
-_CLOSE_UP_ZOOM = 1.3
 _GREY = 114
 _GOOD_FIT, _POOR_FIT_COST = 0.45, 20  # an IoU, and the log-odds lost for each unit under it
 _MOST_FORMER = 40
@@ -45,20 +45,14 @@ def mosaic(
     attention: Floats,
     canvas: tuple[int, int],
     rng: Generator,
-    close_up: bool = False,
 ) -> Mosaic:
-    """Each view looks at one of `boxes`, drawn by `attention`. In a `close_up` a part of each box
-    stands for it, as a large object does not fit the canvas at the size that some victims see.
-    """
-    if close_up:
-        boxes = _random_parts(boxes, rng)
-    zoom = _CLOSE_UP_ZOOM if close_up else 1
+    """Each view looks at one of `boxes`, drawn by `attention`."""
     height, width = image.shape[1:]
     extents = np.maximum(boxes[:, 2:] - boxes[:, :2], 4).max(axis=1)
 
     def draw() -> tuple[int, float]:
         seen_size = math.exp(rng.uniform(*np.log(_SEEN_SIZES)))
-        return rng.choice(len(boxes), p=attention), zoom * seen_size / max(height, width)
+        return rng.choice(len(boxes), p=attention), seen_size / max(height, width)
 
     focus, scale = draw()
     count = int(np.clip(min(canvas) * _OVERFLOW[0] / (extents[focus] * scale), 1, _MOST_TILES))
@@ -76,9 +70,7 @@ def mosaic(
         corner = tile * [position % count, position // count]
         shown.append(clipped[visible] + np.tile(corner, 2))
         owners.append(np.flatnonzero(visible))
-        half = np.array([width, height]) / 2
-        inverse = np.linalg.inv(linear) * (tile / 2) / half[:, None]
-        transforms.append(np.c_[inverse, origin / half - 1])
+        transforms.append((linear, origin))
     views = _photographed(_sampled(image, transforms, tile), rng)
     joined = views.unflatten(0, (count, count)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
     spare = (0, canvas[1] - joined.shape[2], 0, canvas[0] - joined.shape[1])
@@ -87,10 +79,12 @@ def mosaic(
     )
 
 
-def _random_parts(boxes: Floats, rng: Generator) -> Floats:
-    sizes, share = boxes[:, 2:] - boxes[:, :2], rng.uniform(0.5, 0.8, 2)
-    corners = boxes[:, :2] + rng.random(2) * (1 - share) * sizes
-    return np.c_[corners, corners + share * sizes]
+def plain_views(images: Sequence[Tensor], box: Floats, rng: Generator) -> list[Tensor]:
+    """One view [1,3,h,w] of each image, the same for all: scaled, turned and mirrored, no more."""
+    scale = math.exp(rng.uniform(*np.log(_PLAIN_SIZES))) / max(images[0].shape[1:])
+    tile = ((box[2:] - box[:2]) * scale).clip(*_PLAIN_SIDES).astype(int)
+    transform = _random_transform(box, scale, tile, rng)
+    return [_sampled(image, [transform], tile) for image in images]
 
 
 def _random_transform(
@@ -111,9 +105,14 @@ def _transformed(boxes: Floats, linear: Floats, origin: Floats) -> Floats:
     return np.c_[centres - halves, centres + halves]
 
 
-def _sampled(image: Tensor, transforms: Sequence[Floats], tile: Ints) -> Tensor:
+def _sampled(image: Tensor, transforms: Sequence[tuple[Floats, Floats]], tile: Ints) -> Tensor:
     """[views,3,h,w], grey outside the image."""
-    theta = image.new_tensor(np.array(transforms))
+    half = np.array(image.shape[:0:-1]) / 2
+    inverses = [
+        np.c_[np.linalg.inv(linear) * (tile / 2) / half[:, None], origin / half - 1]
+        for linear, origin in transforms
+    ]
+    theta = image.new_tensor(np.array(inverses))
     xs, ys = (
         (torch.arange(side, device=image.device) * 2 + 1) / side - 1 for side in tile.tolist()
     )

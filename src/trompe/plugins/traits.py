@@ -20,6 +20,7 @@ class Traits:
     reads_scene_model: bool = False  # a planner or defence whose answer depends on that model
     needs_calibration: bool = False  # a defence
     penalty: Callable[..., Any] | None = None  # a defence: a differentiable loss for evading it
+    differentiable: Callable[..., Any] | None = None  # a preprocess: the same, on a tensor
     further_plans: Callable[..., Any] | None = None  # a planner: those to try as the victim refuses
 
     @classmethod

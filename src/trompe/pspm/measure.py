@@ -13,7 +13,8 @@ import torch
 from torchvision.ops import box_iou
 
 from trompe.context import PSPM_FORMAT, Context, Pspm, load_pspm, save_pspm
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
 from trompe.engine.attacker import Attacker
 from trompe.engine.case import Case
 from trompe.engine.setup import Detectors, Setup

@@ -12,7 +12,7 @@ from trompe.report.page import photograph, write_page
 from trompe.report.sentences import check_strength
 from trompe.report.table import Table
 from trompe.storage.digests import digest
-from trompe.storage.privacy import short_names
+from trompe.storage.privacy import readable_names
 from trompe.studies.stats import Rate
 from trompe.values.drawing import magnified_difference, with_boxes
 from trompe.values.images import Image, load_image, pixel_digest
@@ -36,7 +36,9 @@ def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "
     problems = [*problems, *(f"{r['input']} was cut short" for r in found if "verdicts" not in r)]
     if not records and not problems:
         raise TrompeError(f"{folder} holds no study and no results of trompe attack")
-    names = short_names(list(dict.fromkeys(v["detector"] for r in records for v in r["verdicts"])))
+    names = readable_names(
+        list(dict.fromkeys(v["detector"] for r in records for v in r["verdicts"]))
+    )
     for position, record in enumerate(records):
         record["asks"] = str(Plan.from_dict(record["plan"]).request)
         record["pictures"] = _pictures(record, names) if position < _MOST_PICTURED else []
@@ -57,7 +59,7 @@ def write_attack_page(folder: Path, problems: Sequence[str] = (), intro: str = "
 
 def _runs(records: Sequence[dict[str, Any]]) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """Verdicts by victim and by attack. Unlike runs are never pooled, and named by what differs."""
-    names = short_names(list({v["detector"] for record in records for v in record["verdicts"]}))
+    names = readable_names(list({v["detector"] for record in records for v in record["verdicts"]}))
     alike = defaultdict(list)
     for record in records:
         method = "+".join(record["settings"][role]["name"] for role in ("planner", "perturber"))
@@ -89,7 +91,7 @@ def _facets(record: dict[str, Any], victim: int) -> list[str]:
     named = [("surrogate", one) for one in settings["surrogates"]]
     named += [(key, settings[key]) for key in ("context", "defender_context") if key in settings]
     for role, one in [*named, ("victim", settings["victims"][victim])]:
-        (name,) = short_names([one["name"]]).values()
+        (name,) = readable_names([one["name"]]).values()
         facets.append(f"{role} {name} ({digest(one | {'name': None})[:4]})")
     return facets + [f"against {name}" for name in record["verdicts"][victim]["defences"]]
 
@@ -130,7 +132,7 @@ def _smallest_budgets(records: Sequence[dict[str, Any]]) -> str | None:
     for (victim, title), verdicts in _runs(searched).items():
         own = [(v["eps"], v["fooled"]) for v in verdicts if not v["already_met"]]
         lines[f"{victim}, {title}"] = smallest_eps_curve(own, highest)
-    return curves("The smallest ε", lines, "ε, at most", "fooled")
+    return str(curves("The smallest ε", lines, "ε, at most", "fooled"))
 
 
 def _pictures(record: dict[str, Any], names: dict[str, str]) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trompe.report.figures import Curve, curves
+from trompe.report.figures import Chart, Curve, curves
 from trompe.report.table import Table
 from trompe.studies.folder import Row
 from trompe.studies.results import Results, counts, grouped
@@ -32,18 +32,14 @@ def catches(results: Results, equal: bool) -> Table:
     names = list(dict.fromkeys(name for row in results.clean for name in row["defences"]))
     study_order, lines = list(grouped(results.rows, "method", "eps")), []
     for victim, clean, hits in _populations(results):
+        if equal and len(clean) < 1 / EQUAL_FALSE_ALARMS:  # too few to set that rate
+            continue
         cuts = {name: _threshold(_scores(clean, name)) for name in clean[0]["defences"]}
         cells = grouped(hits, "method", "eps")
         groups = {"{}, ε = {}".format(*key): cells[key] for key in study_order if key in cells}
         for title, rows in {"clean images": clean, **groups}.items():
             rates = {
-                name: Rate.of(
-                    row["defences"][name]["score"] > cut
-                    if equal
-                    else row["defences"][name]["flagged"]
-                    for row in rows
-                )
-                for name, cut in cuts.items()
+                name: _flagged(rows, name, cut if equal else None) for name, cut in cuts.items()
             }
             lines.append([victim, title, *(rates.get(name, "") for name in names)])
     if equal:
@@ -57,11 +53,20 @@ def catches(results: Results, equal: bool) -> Table:
     return Table(title, ["victim", "images", *names], lines, note)
 
 
+def _flagged(rows: Sequence[Row], defence: str, cut: float | None) -> Rate:
+    def flags(row: Row) -> bool:
+        found = row["defences"][defence]
+        return bool(found["flagged"] if cut is None else found["score"] > cut)
+
+    photographs = grouped(rows, "image").values()
+    return Rate.pooled((sum(map(flags, own)), len(own)) for own in photographs)
+
+
 def _threshold(clean: list[float]) -> float:
     return sorted(clean, reverse=True)[math.floor(EQUAL_FALSE_ALARMS * len(clean))]
 
 
-def roc_curves(results: Results) -> list[str]:
+def roc_curves(results: Results) -> list[Chart]:
     figures = []
     for victim, clean, hits in _populations(results):
         lines: dict[str, Curve] = {}

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -19,6 +19,7 @@ from trompe.values.boxes import Floats, to_corners
 _PLAIN_TEXT: Any = {
     "text.parse_math": False,
     "font.size": 9,
+    "pdf.fonttype": 42,  # journals refuse Type 3
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -40,17 +41,26 @@ def smallest_eps_curve(searches: Sequence[tuple[int, bool]], highest: int) -> Cu
     return rate_curve(budgets, shares)
 
 
-def _png(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
-    return data_uri(buffer.getvalue(), "image/png")
+class Chart(NamedTuple):
+    """In a page it stands for its PNG."""
+
+    figure: Any
+
+    @rc_context(_PLAIN_TEXT)
+    def encoded(self, kind: str, dpi: int = 110) -> bytes:
+        buffer = io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+            self.figure.savefig(buffer, format=kind, dpi=dpi, bbox_inches="tight")
+        return buffer.getvalue()
+
+    def __str__(self) -> str:
+        return data_uri(self.encoded("png"), "image/png")
 
 
 @rc_context(_PLAIN_TEXT)
 def curves(
     title: str, lines: Mapping[str, Curve], x_name: str, y_name: str, steps: bool = False
-) -> str:
+) -> Chart:
     """Shares from 0 to 1: as steps, or as points with a bar for each interval."""
     figure = Figure((4.6, 3.2))
     axes = figure.subplots()
@@ -77,11 +87,31 @@ def curves(
     names = [f" {name[:40]}" for name in lines]  # matplotlib hides one that starts with _
     below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2}
     axes.legend(drawn, names, frameon=False, fontsize=8, **below)
-    return _png(figure)
+    return Chart(figure)
 
 
 @rc_context(_PLAIN_TEXT)
-def heat_map(labels: Sequence[str], values: Floats, legend: str, counts: bool = False) -> str:
+def recall_over_eps(
+    ladder: Sequence[int],
+    recalls: Sequence[float],
+    intervals: Sequence[Sequence[float]],
+    references: Mapping[str, Sequence[float]],
+) -> Chart:
+    """The rungs are evenly spaced."""
+    axes = Figure((4.2, 3.0)).subplots()
+    for (name, shares), style in zip(references.items(), (":", "--"), strict=True):
+        axes.plot(np.multiply(shares, 100), style, color="grey", label=name)
+    axes.plot(np.multiply(recalls, 100), "o-", color="#b3261e", label="this detector")
+    low, high = np.reshape(intervals, (-1, 2)).T * 100
+    axes.fill_between(range(len(low)), low, high, color="#b3261e", alpha=0.12, lw=0)
+    axes.set_xticks(range(len(ladder)), [str(eps or "clean") for eps in ladder])
+    axes.set(xlabel="ε", ylabel="recall, %", ylim=(-2, 102))
+    axes.legend(frameon=False, fontsize=8)
+    return Chart(axes.figure)
+
+
+@rc_context(_PLAIN_TEXT)
+def heat_map(labels: Sequence[str], values: Floats, legend: str, counts: bool = False) -> Chart:
     """Counts are shaded by their logarithm, and zero is red."""
     side = min(2.5 + len(labels) * 0.13, 18)
     figure = Figure((side * 1.1, side))
@@ -98,7 +128,7 @@ def heat_map(labels: Sequence[str], values: Floats, legend: str, counts: bool = 
         names = [label[:24] for label in labels]
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
         axes.set_yticks(range(len(names)), names, fontsize=7)
-    return _png(figure)
+    return Chart(figure)
 
 
 def placement_picture(context: Context, label: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from operator import itemgetter
@@ -13,9 +13,10 @@ from trompe.engine.verdict import outcome_of
 from trompe.report.table import Table
 from trompe.studies.folder import Row
 from trompe.studies.results import counts, fooled, grouped
-from trompe.studies.stats import Rate, paired_difference
+from trompe.studies.stats import Difference, Rate, paired_difference
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
+_MOST_DIFFERENCES, _FEWEST_CASES = 12, 5
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
 _CELL = ("request", "method", "eps", "victim")
@@ -58,9 +59,55 @@ def cell_keys(rows: Sequence[Row]) -> list[str]:
     return ["request", "method", "eps"][len(grouped(rows, "request")) == 1 :]
 
 
+def gap(rows: Sequence[Row], others: Sequence[Row], measure: str) -> Difference:
+    """Between two attacks, on the cases that count for both. A photograph is one sample."""
+    theirs = {row["case"]: row[measure] for row in others if counts(row)}
+    shared = grouped(
+        (row for row in rows if counts(row) and row["case"] in theirs), "image"
+    ).values()
+    return paired_difference(
+        [mean(row[measure] for row in own) for own in shared],
+        [mean(theirs[row["case"]] for row in own) for own in shared],
+    )
+
+
+def clear_leader(cells: Mapping[Any, list[Row]], measure: str) -> Any:
+    """The key of the attack that clearly beats each of the others, if there is one."""
+    best = max(cells, key=lambda key: fooled(cells[key], measure).value)
+    leads = [gap(cells[best], cells[key], measure).low > 0 for key in cells if key != best]
+    return best if leads and all(leads) else None
+
+
+def _ranked(title: str, rows: Sequence[Row], measure: str, note: str) -> Table:
+    keys = cell_keys(rows)
+    table = by_victim(title, rows, keys, partial(fooled, key=measure), note)
+    lines, best = list(grouped(rows, *keys)), []
+    for group in grouped(filter(counts, rows), "request", "eps", "victim").values():
+        if leader := clear_leader(grouped(group, *keys), measure):
+            column = table.header.index(group[0]["victim"], len(keys))
+            best.append((lines.index(leader), column))
+    return table._replace(best=best)
+
+
+def beside_published(table: Table, published: Sequence[Mapping[str, Any]]) -> Table:
+    """With a further column for each source of figures."""
+    sources = grouped(map(dict, published), "source")
+
+    def cell(line: Sequence[Any], figures: list[Row]) -> str:
+        own = dict(zip(table.header, line, strict=True)) | {"eps": line[table.header.index("ε")]}
+        keys = own.keys() & {"request", "method", "eps"}
+        fitting = (
+            one for one in figures if all(one.get(key, own[key]) == own[key] for key in keys)
+        )
+        return next((f"{one['fooled']:g}%" for one in fitting), "")
+
+    rows = [[*line, *(cell(line, own) for own in sources.values())] for line in table.rows]
+    return table._replace(header=[*table.header, *(name for (name,) in sources)], rows=rows)
+
+
 def fooling_rates(rows: Sequence[Row]) -> Table:
     note = f"The victim reports what was asked, and passes the clique check. {_INTERVALS}"
-    return by_victim("Fooled", rows, cell_keys(rows), fooled, note)
+    return _ranked("Fooled", rows, "fooled", note)
 
 
 def unnoticed(rows: Sequence[Row], clean: Sequence[Row]) -> Table:
@@ -68,8 +115,7 @@ def unnoticed(rows: Sequence[Row], clean: Sequence[Row]) -> Table:
     names = ", ".join(dict.fromkeys(name for row in clean for name in row["defences"]))
     note = f"The victim reports what was asked, and no check flags it ({names}). {_INTERVALS}"
     defended = any(len(row["defences"]) > 1 for row in clean)
-    keys, cell = cell_keys(rows), partial(fooled, key="unnoticed")
-    table = by_victim("Unnoticed", rows if defended else [], keys, cell, note)
+    keys, table = cell_keys(rows), _ranked("Unnoticed", rows if defended else [], "unnoticed", note)
     alarms = [false_alarms(clean, victim) for victim in table.header[len(keys) :]]
     last = ["false alarms, on clean images", *[""] * (len(keys) - 1), *alarms]
     return table._replace(rows=[*table.rows, last] if table.rows else [])
@@ -132,20 +178,25 @@ def plans_followed(rows: Sequence[Row]) -> Table:
 
 def differences(rows: Sequence[Row], measure: str = "fooled") -> Table:
     keys = [key for key in (*cell_keys(rows), "victim") if key != "method"]
-    lines = []
+    lines: list[list[Any]] = []
     for values, group in grouped(filter(counts, rows), *keys).items():
-        by_method = {
-            method: {row["case"]: row[measure] for row in own}
-            for (method,), own in grouped(group, "method").items()
-        }
-        for (first, old), (second, new) in combinations(by_method.items(), 2):
-            if shared := sorted(old.keys() & new.keys()):
-                gap = paired_difference([new[c] for c in shared], [old[c] for c in shared])
-                lines.append([*values, f"{second} − {first}", gap, "yes" if gap.is_clear else "no"])
+        for ((first,), old), ((second,), new) in combinations(grouped(group, "method").items(), 2):
+            if (found := gap(new, old, measure)).n:
+                lines.append(
+                    [*values, f"{second} − {first}", found, "yes" if found.is_clear else "no"]
+                )
     note = (
-        "In points, on the same cases. Clear means that the 95% interval leaves "
+        "In points, on the same photographs. Clear means that the 95% interval leaves "
         "out 0; no allowance is made for the number of comparisons."
     )
+    if len(lines) > _MOST_DIFFERENCES:
+        clear = sorted(
+            (line for line in lines if line[-2].is_clear), key=lambda c: -abs(c[-2].value)
+        )
+        note += (
+            f" Of {len(lines)} differences, {len(clear)} are clear; the largest of those are shown."
+        )
+        lines = clear[:_MOST_DIFFERENCES] or [[*[""] * len(keys), "all", "", "no"]]
     header = [*_headings(keys), "methods", "difference", "clear"]
     return Table(f"Paired differences: {measure}", header, lines, note)
 
@@ -194,7 +245,10 @@ def breakdowns(rows: Sequence[Row]) -> list[Table]:
     note = "Over all methods and ε, so a case counts several times and no interval is given."
 
     def cell(group: list[Row]) -> str:
-        return f"{fooled(group).value:.0%} (n={len(grouped(group, 'case'))})"
+        rate, cases = fooled(group), len(grouped(group, "case"))
+        if cases < _FEWEST_CASES:
+            return f"{rate.successes} of {rate.n} attacks"
+        return f"{rate.value:.0%} (n={cases})"
 
     by_size, by_target = (sorted(counted, key=itemgetter(key)) for key in ("area", "target"))
     return [

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import median
 
-from trompe.report.rates import false_alarms
+from trompe.report.rates import clear_leader, false_alarms
 from trompe.studies.results import Results, counts, fooled, grouped
 from trompe.studies.stats import Rate
 
@@ -29,7 +29,11 @@ def finding(results: Results) -> str:
             continue
         used = median(row["eps_used"] for row in best if row[measure])
         budget = f"a median smallest ε of {used:g}" if eps == "min" else f"ε = {eps}"
-        most, asked = "most " * (len(cells) > 1), f" for {request}" * names_request
+        rivals = {key: cell for key, cell in cells.items() if (key[0], key[2]) == (request, eps)}
+        leads = clear_leader(rivals, measure) is not None
+        most, asked = "most " * leads, f" for {request}" * names_request
+        tie = " (no method is clearly the best)" * (len(rivals) > 1 and not leads)
+        share = f" ({rate.value:.0%})" * (rate.n >= 5)
         how = {"unnoticed": "fooled unnoticed", "fooled": "fooled", "hit": "misled"}[measure]
         alarms = false_alarms(results.clean, victim)
         checks = f", with false alarms on {alarms.successes} of {alarms.n} clean images"
@@ -37,7 +41,7 @@ def finding(results: Results) -> str:
             checks = ", though a check noticed every time" * (is_defended or measure == "hit")
         parts.append(
             f"{subject} was {how} {most}by {method} at {budget}{asked}, "
-            f"in {rate.successes} of {rate.n} cases ({rate.value:.0%}){checks}"
+            f"in {rate.successes} of {rate.n} cases{share}{checks}{tie}"
         )
     return "; ".join(parts) + "." if parts else "No attack counts towards a rate yet."
 
@@ -60,12 +64,6 @@ def notes(results: Results) -> list[str]:
         found.append(f"{len(results.unfinished)} of {total} cases have no results yet.{missing}")
     if failed := {row["case"] for row in results.failures}:
         found.append(f"{len(failed)} of {total} cases failed; running again retries them.")
-    requests = grouped(results.cases.values(), "group").values()
-    if any(len({case["image"] for case in cases}) < len(cases) for cases in requests):
-        found.append(
-            "Some images serve in several cases of one request, "
-            "so the intervals are somewhat too narrow."
-        )
     return [*found, *results.manifest["notes"]]
 
 
@@ -74,8 +72,8 @@ def check_strength(false_alarms: Rate, single_caught: Rate) -> str:
     if not single_caught.n:
         return ""
     text = (
-        f"The clique check flags {false_alarms} of the clean images, and would catch "
-        f"{single_caught} of plans that change only what was asked."
+        f"The clique check flags {false_alarms.of_the} clean images, and would catch "
+        f"{single_caught.of_the} plans that change only what was asked."
     )
     if not single_caught.successes:
         text += " It catches none of those here, so getting past it shows nothing."

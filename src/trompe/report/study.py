@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, product, zip_longest
 from pathlib import Path
 from typing import Any
 
 from trompe.errors import TrompeError
 from trompe.report import defences, rates, sentences
 from trompe.report.attacks import clean_image
-from trompe.report.figures import Curve, curves, rate_curve, smallest_eps_curve
+from trompe.report.figures import Chart, Curve, curves, rate_curve, smallest_eps_curve
 from trompe.report.page import photograph, write_page
 from trompe.report.rates import outcome, summary
 from trompe.report.table import Table
 from trompe.storage.digests import digest
 from trompe.storage.files import write_atomically, write_json
-from trompe.storage.privacy import short_names, without_folders
+from trompe.storage.privacy import readable_names, short_names, without_folders
 from trompe.studies.accuracy import accuracies
 from trompe.studies.coco import as_coco
 from trompe.studies.folder import Row
@@ -36,13 +36,18 @@ def write_study_files(results: Results) -> None:
     write_json(folder / "attacked.coco.json", as_coco(results))
 
 
-def shortened(results: Results, wanted: Callable[[str], bool] = bool) -> Results:
-    """With names fit for a column's heading. `detector` keeps the victim's whole name."""
+def shortened(results: Results, wanted: Callable[[str], bool] | None = None) -> Results:
+    """With names fit for a column's heading. `detector` keeps the victim's whole name.
+
+    With `wanted`, only those names change, and they only lose their folders.
+    """
     everything = [*results.rows, *results.clean]
-    short = short_names(victim["name"] for victim in results.manifest["victims"])
+    short = (short_names if wanted else readable_names)(
+        victim["name"] for victim in results.manifest["victims"]
+    )
     short |= short_names(row["method"] for row in results.rows)
     short |= short_names(name for row in everything for name in row.get("defences", ()))
-    short = {name: one if wanted(name) else name for name, one in short.items()}
+    short = {name: one if not wanted or wanted(name) else name for name, one in short.items()}
 
     def renamed(row: Row) -> Row:
         findings = {short[name]: found for name, found in row.get("defences", {}).items()}
@@ -56,10 +61,10 @@ def shortened(results: Results, wanted: Callable[[str], bool] = bool) -> Results
 def write_study_report(results: Results) -> Path:
     write_study_files(results)
     folder, results = results.folder.path, shortened(results)
-    rows = results.rows
+    rows, published = results.rows, results.manifest["study"].get("published", ())
     main = {
         "unnoticed": rates.unnoticed(rows, results.clean),
-        "fooled": rates.fooling_rates(rows),
+        "fooled": rates.beside_published(rates.fooling_rates(rows), published),
         "loosely": rates.loosely_fooled(rows),
         "left": rates.objects_left(rows),
         "visibility": rates.visibility(rows),
@@ -71,7 +76,12 @@ def write_study_report(results: Results) -> Path:
     paired, accuracy = [rates.differences(rows, one) for one in measures], _accuracy(results)
     exported = [table for table in (*main.values(), *paired, *guards, accuracy) if table.rows]
     write_atomically(folder / "tables.md", "\n".join(table.markdown() for table in exported))
-    write_atomically(folder / "tables.tex", "\n".join(table.latex() for table in exported))
+    latex = ["% These need \\usepackage{booktabs}.", *(table.latex() for table in exported)]
+    write_atomically(folder / "tables.tex", "\n".join(latex))
+    leading = (main[key].html() for key in ("unnoticed", "fooled") if main[key].rows)
+    write_atomically(folder / "tables.html", leading)
+    charts = {"curves": _budget_curves(rows, measures[0]), "roc": defences.roc_curves(results)}
+    _save_charts(charts, folder / "figures")
     cards = gallery_cards(results, gallery_sample(rows))
     return write_page(
         folder / "report.html",
@@ -83,14 +93,15 @@ def write_study_report(results: Results) -> Path:
         strength=sentences.strength(results),
         cases=len(results.cases),
         requests=[request for (request,) in grouped(results.cases.values(), "group")],
-        surrogates=list(short_names([s["name"] for s in results.manifest["surrogates"]]).values()),
+        surrogates=list(
+            readable_names([s["name"] for s in results.manifest["surrogates"]]).values()
+        ),
         **main,
         measure=measures[0],
-        curves=_budget_curves(rows, measures[0]),
+        **charts,
         paired=paired,
         outcomes=[rates.outcomes(rows), rates.problems(rows)],
         guards=guards,
-        roc=defences.roc_curves(results),
         accuracy=accuracy,
         breakdowns=rates.breakdowns(rows),
         cards=cards,
@@ -100,6 +111,14 @@ def write_study_report(results: Results) -> Path:
             for key in ("method", "eps", "victim", "outcome")
         },
     )
+
+
+def _save_charts(charts: dict[str, list[Chart]], folder: Path) -> None:
+    for kind, own in charts.items():
+        for earlier in folder.glob(f"{kind}-[0-9]*.p[dn][fg]"):
+            earlier.unlink()
+        for (number, chart), suffix in product(enumerate(own, start=1), ("pdf", "png")):
+            write_atomically(folder / f"{kind}-{number}.{suffix}", chart.encoded(suffix, 200))
 
 
 def _accuracy(results: Results) -> Table:
@@ -120,7 +139,7 @@ def _accuracy(results: Results) -> Table:
     return Table("Accuracy", header[first:], [line[first:] for line in lines], note)
 
 
-def _budget_curves(rows: Sequence[Row], measure: str) -> list[str]:
+def _budget_curves(rows: Sequence[Row], measure: str) -> list[Chart]:
     figures, names_request = [], len(grouped(rows, "request")) > 1
     for (request, victim), group in grouped(filter(counts, rows), "request", "victim").items():
         fixed: dict[str, Curve] = {}

@@ -3,8 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from html import escape
 from typing import Any, NamedTuple
+
+from trompe.studies.stats import Difference, Rate
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -29,6 +32,7 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     note: str = ""
+    best: Collection[tuple[int, int]] = ()  # rows and columns
 
     def text(self) -> str:
         lines = [[str(cell) for cell in row] for row in (self.header, *self.rows)]
@@ -48,18 +52,40 @@ class Table(NamedTuple):
             + "\n"
         )
 
-    def latex(self) -> str:
-        def line(cells: Iterable[Any]) -> str:
-            return " & ".join(map(_latex, cells)) + r" \\"
+    def html(self) -> str:
+        def line(tag: str, cells: Iterable[Any]) -> str:
+            return (
+                "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+            )
 
+        lines = [line("th", self.header), *(line("td", row) for row in self.rows)]
+        return f"<table><caption>{escape(self.title)}</caption>{''.join(lines)}</table>\n"
+
+    def latex(self) -> str:
+        """For booktabs. A sample size that a whole table shares is stated once."""
+        rates = [cell for row in self.rows for cell in row if isinstance(cell, Rate | Difference)]
+        sizes = {rate.n for rate in rates}
+        shared = f", n={sizes.pop()}" if len(sizes) == 1 else ""
+
+        def line(cells: Iterable[Any], number: int | None = None) -> str:
+            texts = (_latex(str(cell).replace(f"{shared})", ")")) for cell in cells)
+            marked = (
+                rf"\textbf{{{text}}}" if (number, column) in self.best else text
+                for column, text in enumerate(texts)
+            )
+            return " & ".join(marked) + r" \\"
+
+        bold = " Bold marks a lead that is clear at 95%." * bool(self.best)
+        caption = f"{self.title}{shared}. {self.note}".strip() + bold
         return "\n".join(
             [
                 r"\begin{table*}\centering\small",
-                rf"\caption{{{_latex(f'{self.title}. {self.note}'.strip())}}}",
-                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\hline",
-                line(self.header) + r"\hline",
-                *map(line, self.rows),
-                r"\hline\end{tabular}",
+                rf"\caption{{{_latex(caption)}}}",
+                rf"\label{{tab:{re.sub(r'[^a-z0-9]+', '-', self.title.lower()).strip('-')}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}\toprule",
+                line(self.header) + r"\midrule",
+                *(line(row, number) for number, row in enumerate(self.rows)),
+                r"\bottomrule\end{tabular}",
                 "\\end{table*}\n",
             ]
         )

@@ -1,5 +1,6 @@
 """Pretrained models from the hub or a folder: the cache first, and never remote code."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -33,6 +34,12 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
         ) from error
     except Exception as error:
         raise TrompeError(f"cannot load {name}: {one_line(error)}") from error
+
+
+def save_pretrained(model: Any, dtype: Any, processor: Any, folder: Path) -> None:
+    with _quiet():
+        copy.deepcopy(model).to("cpu", dtype).save_pretrained(folder)
+        processor.save_pretrained(folder)
 
 
 @contextmanager

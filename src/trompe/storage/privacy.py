@@ -1,6 +1,7 @@
 """Keeping the folders of this machine, and so users' names, out of what people share."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 # From the root, the home or a parent, through each folder, whose name may hold spaces.
@@ -30,6 +31,27 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
             depth = next(depths, None)
             short[name] = _shortened(name, depth) if depth else f"{plain} ({alike.index(name) + 1})"
     return short
+
+
+def readable_names(names: Iterable[str]) -> dict[str, str]:
+    """For tables: a detector's option `name`, or else its file or model, and its other options.
+    Those that would be alike keep their `short_names`.
+    """
+    short = short_names(names)
+    plain = {name: _readable(name, one) for name, one in short.items()}
+    counts = Counter(plain.values())
+    return {name: one if counts[one] == 1 else short[name] for name, one in plain.items()}
+
+
+def _readable(name: str, short: str) -> str:
+    if own := re.search(r",\s*name\s*=([^,]+)", name):
+        return own[1].strip()
+    source, *options = re.split(r",\s*(?=[\w-]+\s*=)", short)
+    if not re.match(r"\w+:\S", source):
+        return short
+    model = re.sub(r"\.(onnx|pt)$", "", re.split(r"[:/]", source)[-1], flags=re.IGNORECASE)
+    extras = ", ".join(re.sub(r"^preprocess=python:.*:", "", option) for option in options)
+    return f"{model} ({extras})" if extras else model
 
 
 def _shortened(name: str, depth: int) -> str:

@@ -1,18 +1,18 @@
 """mAP and recall against the annotations."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from trompe.studies.coco import coco_dataset, xywh
 from trompe.studies.results import Results, Truth
-from trompe.values.boxes import iou
-from trompe.values.labels import Labels, label_key
-from trompe.values.scene import Scene
+from trompe.values.boxes import areas, as_array, iou
+from trompe.values.labels import Labels, same_labels
+from trompe.values.scene import FOUND_IOU, Scene
 
-RECALL_IOU = 0.5
+FALSE, FORGIVEN = -1, -2
 CLEAN = ("clean", None)
 
 
@@ -22,32 +22,39 @@ class Accuracy(NamedTuple):
     images: int
 
 
-def recalled(truth: Truth, scene: Scene) -> list[tuple[str, bool]]:
-    """Each annotated object's label, and whether a report of its own has that label and place."""
-    wanted = [item for item in truth if not item["ignore"]]
-    keys = np.array([label_key(item["label"]) for item in wanted], dtype=object)
-    same = keys[:, None] == np.array([label_key(label) for label in scene.labels], dtype=object)
-    close = same & (iou([item["box"] for item in wanted], scene.boxes) > RECALL_IOU)
-    found = {
-        row
-        for row, column in zip(*linear_sum_assignment(close, maximize=True), strict=True)
-        if close[row, column]
-    }
-    return [(item["label"], index in found) for index, item in enumerate(wanted)]
+def matches(truth: Truth, scene: Scene) -> list[int]:
+    """For each report, the annotated object that it finds, FALSE or FORGIVEN. As in COCO's
+    evaluation, the reports choose by falling score.
+    """
+    boxes = as_array([item["box"] for item in truth])
+    same = same_labels(scene.labels, (item["label"] for item in truth))
+    ignored = np.array([item["ignore"] for item in truth], dtype=bool)
+    crowds = np.array([bool(item.get("crowd")) for item in truth], dtype=bool)
+    fits = iou(scene.boxes, boxes)
+    overlaps = fits * (areas(scene.boxes)[:, None] + areas(boxes)) / (1 + fits)
+    fits = np.where(crowds, overlaps / (areas(scene.boxes)[:, None] + 1e-12), fits) * same
+    found, free = [], np.ones(len(truth), dtype=bool)
+    for fit in fits:
+        merits = (fit + ~ignored) * (free & (fit >= FOUND_IOU))
+        if merits.any():
+            free[best := int(merits.argmax())] = crowds[merits.argmax()]
+        found.append(FALSE if not merits.any() else FORGIVEN if ignored[best] else best)
+    return found
 
 
-def accuracies(
-    results: Results, lowest_score: float = 0
-) -> dict[tuple[str, str, str, Any], Accuracy]:
+def as_truth(scene: Scene) -> Truth:
+    """A detector's own reports, to stand in for annotations."""
+    return [{"label": o.label, "box": list(o.box), "ignore": False} for o in scene.objects]
+
+
+def accuracies(results: Results) -> dict[tuple[str, str, str, Any], Accuracy]:
     """By request, victim, method and ε. A case that could not be attacked keeps its clean image."""
     labels = Labels(results.manifest["labels"])
     samples: dict[tuple[str, str, str, Any], list[tuple[Truth, Any]]] = defaultdict(list)
     for case, rows, clean, record in results.whole():
         if case["annotations"] is None:
             continue
-        faint = {
-            key: _as_rows(scene[2], labels, lowest_score) for key, scene in record["scenes"].items()
-        }
+        faint = {key: as_rows(scene[2], labels) for key, scene in record["scenes"].items()}
         before = {row["victim"]: faint[row["scene_key"]] for row in clean}
         for victim, found in before.items():
             samples[case["group"], victim, *CLEAN].append((case["annotations"], found))
@@ -57,19 +64,19 @@ def accuracies(
                 samples[case["group"], row["victim"], row["method"], row["eps"]].append(
                     (case["annotations"], found)
                 )
-    return {key: _evaluate(images, labels) for key, images in samples.items()}
+    return {key: evaluate(images, labels) for key, images in samples.items()}
 
 
-def _as_rows(objects: list[Any], labels: Labels, lowest_score: float) -> Any:
+def as_rows(objects: Iterable[Any], labels: Labels) -> Any:
+    """From each report's label, box and score."""
     rows = [
-        [labels.position(label), *box, score]
-        for label, box, score in objects
-        if label in labels and score >= lowest_score
+        [labels.position(label), *box, score] for label, box, score in objects if label in labels
     ]
     return np.array(rows, dtype=np.float32).reshape(-1, 6)
 
 
-def _evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
+def evaluate(images: list[tuple[Truth, Any]], labels: Labels) -> Accuracy:
+    """Each image's annotations, with its reports `as_rows`."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     dataset = coco_dataset([({}, truth) for truth, _ in images], labels)

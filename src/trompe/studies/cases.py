@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from trompe.engine.result import relative_path
 from trompe.engine.setup import Setup
 from trompe.engine.store import Record, Store
 from trompe.errors import TrompeError, explained
-from trompe.perturbers import OnStep
 from trompe.progress import Progress
 from trompe.storage.digests import digest, file_digest
 from trompe.storage.files import portable_path, read_json, require_file, write_atomically
@@ -59,8 +58,8 @@ class StudyCase:
     def request(self) -> Request:
         return self.case.request if self.case else self.asked
 
-    def record(self, store: Store | None = None, on_step: OnStep | None = None) -> Record:
-        record = Record(store or Store(), self.path, self.picture or "", self.id, on_step)
+    def record(self, store: Store | None = None) -> Record:
+        record = Record(store or Store(), self.path, self.picture or "", self.id)
         if self.case:
             record.case = self.case
         return record
@@ -80,11 +79,11 @@ class CaseSource:
         file: StudyFile,
         setup: Setup,
         folder: Folder,
-        dataset: Dataset | None = None,
         writes: bool = True,
     ) -> None:
-        self.file, self.setup, self.dataset, self.seed = file, setup, dataset, file.seed
-        if dataset is None and file.annotations:
+        self.file, self.setup = file, setup
+        self.dataset: Dataset | None = None
+        if file.annotations:
             path = setup.base / portable_path(file.annotations)
             self.dataset = load_dataset(path, file.split or EVERY_SPLIT)
         key = digest(setup.observer.key, setup.observer.labels)
@@ -93,13 +92,14 @@ class CaseSource:
         self._saved, self._saved_at = len(self._seen), time.monotonic()
         self._outcomes: dict[Path, Any] = {}
         self._repeats: Counter[str] = Counter()
+        self._calibrating = setup.calibration_images
 
     def cases(self, progress: Progress) -> list[StudyCase]:
         if isinstance(self.file.cases, str):
             total, found = self._listed(self.setup.base / portable_path(self.file.cases))
         else:
             total = self.file.cases * len(self.file.requests)
-            found = self.drawn(self._shuffled_images(), most=self.file.cases)
+            found = self._drawn(self._shuffled_images(), self.file.cases)
         progress.start("drawing cases", total)
         cases = []
         try:
@@ -109,7 +109,10 @@ class CaseSource:
         finally:
             self.save()
         if not cases:
-            raise TrompeError("no image has a number of detections within `objects`; widen it")
+            raise TrompeError(
+                "no image has a number of detections within `objects`; widen it"
+                + ", or add images that no defence was calibrated on" * bool(self._calibrating)
+            )
         if self.dataset and all(case.truth is None and case.picture for case in cases):
             raise TrompeError(f"{self.file.annotations} annotates none of the images")
         if len(cases) < total:
@@ -138,15 +141,13 @@ class CaseSource:
             for position, (row, title) in enumerate(zip(rows, titles, strict=True))
         )
 
-    def drawn(
-        self, paths: Sequence[Path], turns: int | None = None, most: float = math.inf
-    ) -> Iterator[StudyCase]:
+    def _drawn(self, paths: Sequence[Path], most: int) -> Iterator[StudyCase]:
         """Each request on each image in turn, and round again while new cases come up, until it
         has `most`.
         """
         images = 0
         given: Counter[str] = Counter()
-        for turn in islice(count(), turns):
+        for turn in count():
             before = images
             for path in filter(self._is_eligible, paths):
                 cases = [
@@ -166,11 +167,11 @@ class CaseSource:
     def _is_eligible(self, path: Path) -> bool:
         low, high = self.file.objects or (0, math.inf)
         try:
-            return (
-                low <= len(self._look(path)[1].keeping(self.setup.context.labels).objects) <= high
-            )
+            picture, scene = self._look(path)
         except TrompeError:
             return True  # it becomes a failed case, and so stays in view
+        count = len(scene.keeping(self.setup.context.labels).objects)
+        return low <= count <= high and picture not in self._calibrating
 
     def _case(
         self,
@@ -185,9 +186,11 @@ class CaseSource:
         picture = case = problem = None
         try:
             seen, scene = self._look(path)
+            if seen in self._calibrating:
+                raise TrompeError(f"a defence was calibrated on {path}; test it on other images")
             truth = self.dataset.annotations_of(path) if self.dataset else truth
             picture = seen  # so that annotations that do not fit make a failed case
-            case = self.setup.case(picture, scene, asked, truth, seed=self.seed, turn=turn)
+            case = self.setup.case(picture, scene, asked, truth, turn=turn)
         except TrompeError as error:
             problem = str(error)
         self._repeats[

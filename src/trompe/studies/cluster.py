@@ -122,7 +122,7 @@ def _loaded(file: str, base: str, device: str | None, key: str) -> Study:
 
     # Local workers are numbered. Others are expected to see only their own GPU.
     if (
-        device is None
+        device in (None, "auto", "cuda")
         and isinstance(number := get_worker().name, int)
         and torch.cuda.is_available()
     ):

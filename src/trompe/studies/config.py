@@ -1,6 +1,9 @@
 """A study's TOML file."""
 
+import os
 import tomllib
+from collections.abc import Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -76,6 +79,16 @@ class MethodTable(_Table):
     queries: int = Field(0, ge=0)
 
 
+class PublishedTable(_Table):
+    """Someone else's fooling rate, in percent, to stand beside one of the study's."""
+
+    source: str
+    method: str
+    eps: Annotated[Budget, BeforeValidator(parse_eps)]
+    fooled: float = Field(ge=0, le=100)
+    request: str | None = None
+
+
 class StudyFile(_Table):
     title: str | None = None
     images: str | None = None
@@ -94,6 +107,7 @@ class StudyFile(_Table):
     defences: Names = ["clique"]
     batch: int | None = Field(None, ge=1)
     requests: Annotated[list[RequestTable], BeforeValidator(_listed)] = []
+    published: Annotated[list[PublishedTable], BeforeValidator(_listed)] = []
     methods: Annotated[list[MethodTable], BeforeValidator(_listed), Field(min_length=1)]
 
     @model_validator(mode="after")
@@ -112,9 +126,30 @@ def read_study(path: Path) -> StudyFile:
     text = read_text(path)
     with explained(f"{path} is not valid TOML"):
         table = tomllib.loads(text)
-    study = validated(StudyFile, table, str(path))
+    return checked_study(table, str(path))
+
+
+def checked_study(table: Any, where: str) -> StudyFile:
+    study = validated(StudyFile, table, where)
     if isinstance(study.cases, str) and study.cases.strip().lstrip("-").isdigit():
         raise TrompeError(
-            f"{path}: cases must be a number from 1 to 1,000,000, without quotes, or a file"
+            f"{where}: cases must be a number from 1 to 1,000,000, without quotes, or a file"
         )
     return study
+
+
+def with_names(given: Any, objects: dict[str, Any]) -> Any:
+    """A study's dict as its file would be. What has no such form goes into `objects` by a name."""
+    if isinstance(given, Mapping):
+        return {key: with_names(value, objects) for key, value in given.items()}
+    if isinstance(given, Request):
+        return given.to_dict()
+    if isinstance(given, list | tuple):
+        return [with_names(value, objects) for value in given]
+    if isinstance(given, str | int | float | None):
+        return given
+    if isinstance(given, os.PathLike) or hasattr(given, "dtype"):
+        return os.fspath(given) if isinstance(given, os.PathLike) else given.tolist()
+    plain = getattr(given, "name", None) or getattr(given, "__name__", type(given).__name__)
+    names = chain([plain], (f"{plain} ({number})" for number in count(2)))
+    return next(name for name in names if objects.setdefault(name, given) is given)

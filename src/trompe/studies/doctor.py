@@ -11,9 +11,10 @@ from torchvision.ops import box_iou, clip_boxes_to_image
 
 from trompe.context import BUILT_IN, load_context
 from trompe.detectors.base import Detector
-from trompe.detectors.surrogate import Surrogate, as_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_tensor
 from trompe.errors import TrompeError, explained
-from trompe.perturbers.descent import check_gradient
+from trompe.perturbers.soundness import MISLEADING, check_gradient
 from trompe.values.images import Image
 from trompe.values.labels import Labels
 from trompe.values.scene import Scene
@@ -46,13 +47,14 @@ def examine(detector: Detector, image: Image) -> Iterator[Check]:
     try:
         surrogate = Surrogate.of(detector)
         yield agreement(surrogate, image, scene if scene.objects else detector.detect(image, 1e-3))
-        size = check_gradient(surrogate, image)
+        size, leads = check_gradient(surrogate, image)
     except TrompeError as error:
         yield Check("gradient", False, f"{error}. It can still be a victim")
     else:
-        yield Check("gradient", True, f"finite, with a mean size of {size:.2g}")
+        sound = f"a step along it works, and it has a mean size of {size:.2g}"
+        yield Check("gradient", leads, sound if leads else f"{MISLEADING}; it is masked")
         hardware = surrogate.network.hardware
-        step = _seconds(lambda: check_gradient(surrogate, image))
+        step = _seconds(lambda: _gradient_step(surrogate, image))
         speed += f", gradient step {step:.3f} s ({hardware.device}, {hardware.precision})"
     yield Check("speed", True, speed)
 
@@ -101,6 +103,12 @@ def agreement(surrogate: Surrogate, image: Image, scene: Scene) -> Check:
         return Check("agreement", False, detail)
     share = f"{len(agreeing)} of {len(gaps)} objects"
     return Check("agreement", True, f"its two paths agree on {share}, to {agreeing.max():.3f}")
+
+
+@torch.enable_grad()
+def _gradient_step(surrogate: Surrogate, image: Image) -> None:
+    pixels = as_tensor(image, surrogate.device).float().requires_grad_()
+    torch.autograd.grad(surrogate.candidates([pixels])[0].logits.amax(), pixels)
 
 
 def _seconds(run: Callable[[], object]) -> float:

@@ -30,7 +30,8 @@ from trompe.values.images import Image, save_image
 
 STUDY_VERSION = 2
 _OUTPUTS = (
-    "cases.jsonl results.jsonl summary.csv report.html tables.md tables.tex attacked.coco.json"
+    "cases.jsonl results.jsonl summary.csv report.html tables.md tables.tex tables.html"
+    " attacked.coco.json figures"
 )
 
 Row = dict[str, Any]

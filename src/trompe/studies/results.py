@@ -1,5 +1,6 @@
 """Reading a study's results, and writing results.jsonl."""
 
+import html
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trompe.engine.store import Held
+from trompe.errors import needs_extra
 from trompe.storage.digests import digest
 from trompe.storage.files import write_atomically, write_json_lines
 from trompe.studies.folder import Folder, Row
@@ -30,6 +32,18 @@ class Results:
     def __repr__(self) -> str:
         return f"<Results of {self.folder.path}: {len(self.cases)} cases, {len(self.rows)} rows>"
 
+    def to_pandas(self) -> Any:
+        """A row for each of `rows`, with columns such as `defences.scene.flagged`."""
+        with needs_extra("pandas", "a data frame"):
+            import pandas
+
+        return pandas.json_normalize(self.rows)
+
+    def _repr_html_(self) -> str:
+        """For a notebook: the tables that its report leads with."""
+        path = self.folder.path / "tables.html"
+        return path.read_text("utf-8") if path.exists() else html.escape(repr(self))
+
     @classmethod
     def read(cls, folder: Folder) -> "Results":
         cases = {case["id"]: case for case in folder.cases()}
@@ -50,7 +64,8 @@ class Results:
             if judged := record["judged"].get(self.manifest["key"]):
                 rows = [{"image": case["image"], **row} for row in judged["rows"]]
                 clean = [
-                    {"case": name, "picture": case["picture"], **row} for row in judged["clean"]
+                    {"case": name, "image": case["image"], "picture": case["picture"], **row}
+                    for row in judged["clean"]
                 ]
                 yield case, rows, clean, record
 
@@ -104,4 +119,6 @@ def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
 
 
 def fooled(rows: Iterable[Row], key: str = "fooled") -> Rate:
-    return Rate.of(row[key] for row in rows if counts(row))
+    """Its interval allows for cases that share a photograph."""
+    photographs = grouped(filter(counts, rows), "image").values()
+    return Rate.pooled((sum(bool(row[key]) for row in own), len(own)) for own in photographs)

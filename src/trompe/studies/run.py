@@ -11,6 +11,7 @@ import numpy as np
 from trompe.engine.attacker import Attacker
 from trompe.engine.run import Method
 from trompe.engine.store import Record
+from trompe.engine.workers import mapped, usable_workers
 from trompe.errors import TrompeError
 from trompe.progress import OutOfTime, Progress
 from trompe.studies.cases import CaseSource, StudyCase
@@ -70,10 +71,15 @@ def work(
     size = study.file.batch or max(method.attacker.batch_size for _, method in study.methods)
     batches = [due[start : start + size] for start in range(0, len(due), size)]
     finished: Generator[tuple[Sequence[StudyCase], list[str]]]
+    if cluster and study.objects:
+        raise TrompeError(
+            f"a cluster cannot be sent {next(iter(study.objects))}; use python:FILE.py:NAME"
+        )
     if cluster and batches:
         finished = on_cluster(study, folder, batches, cluster, workers, progress)
     else:
-        finished = ((batch, study.work_on(folder, batch)) for batch in batches)
+        count = usable_workers(1 if workers is None else workers, study.setup.device)
+        finished = mapped(lambda batch: (batch, study.work_on(folder, batch)), batches, count)
     progress.start("cases", len(due))
     told: set[str] = set()
     with closing(finished):

@@ -6,40 +6,47 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from trompe.detectors.base import Detector
+from trompe.detectors.load import load_detector
 from trompe.engine.result import versions
 from trompe.engine.run import Method, run, run_ahead
 from trompe.engine.setup import Setup
 from trompe.engine.store import Record, scene_key
 from trompe.engine.verdict import VERDICT_REVISION, Victim
-from trompe.errors import TrompeError, explained
-from trompe.perturbers import OnStep
+from trompe.errors import TrompeError, explained, suggestion
 from trompe.planners import DEFAULT_PLANNER
 from trompe.plugins.loading import Spec
 from trompe.storage.digests import digest
+from trompe.storage.files import PathLike
 from trompe.studies.cases import StudyCase
-from trompe.studies.config import MethodTable, StudyFile
+from trompe.studies.config import MethodTable, StudyFile, checked_study, read_study, with_names
 from trompe.studies.folder import Folder, Row
 from trompe.values.boxes import areas
 from trompe.values.request import Budget
 
 
 class Study:
-    """`key` holds all that decides a case's rows."""
+    """`key` holds all that decides a case's rows. `objects` are what some names stand for."""
 
     def __init__(
         self,
         file: StudyFile,
         base: Path,
         device: str | None = None,
-        loaded: Mapping[str, Detector] | None = None,
+        objects: Mapping[str, Any] | None = None,
     ) -> None:
-        shared = file.model_dump(include={"context", "defender_context", "eta", "seed"})
-        setup = Setup(
+        self.file, self.objects = file, dict(objects or {})
+        shared = self._resolved(
+            file.model_dump(include={"context", "defender_context", "eta", "seed"})
+        )
+        named = self.objects.keys() & {*file.surrogates, *file.victims}
+        loaded = {
+            name: load_detector(self.objects[name], device=device).named(name) for name in named
+        }
+        self.setup = setup = Setup(
             file.surrogates, file.victims, **shared, device=device, base=base, loaded=loaded
         )
-        self.file, self.setup = file, setup
-        for name in dict.fromkeys(map(setup.defend, ["clique", *file.defences])):
+        defences = (self.objects.get(name, name) for name in ["clique", *file.defences])
+        for name in dict.fromkeys(map(setup.defend, defences)):
             if left := [v.detector.name for v in setup.victims if name not in v.defences]:
                 note = f"{name} has no calibration for {', '.join(left)}, so is not tried there."
                 setup.notes.append(note)
@@ -50,6 +57,12 @@ class Study:
         ]
         for request in file.requests:
             setup.check_request(request.request)
+        for figure in file.published:
+            if (figure.method, figure.eps) not in [(name, m.eps) for name, m in self.methods]:
+                raise TrompeError(
+                    f'[[published]] has "{figure.method}" at ε = {figure.eps}, which is not run'
+                    + suggestion(figure.method, dict(self.methods))
+                )
         self.key = digest(
             [(name, m.eps, m.attacker.plan_key, m.attacker.attack_key) for name, m in self.methods],
             [(table.retries, table.queries, table.evade) for table in file.methods],
@@ -59,6 +72,9 @@ class Study:
             VERDICT_REVISION,
         )
 
+    def _resolved(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: self.objects.get(v, v) if isinstance(v, str) else v for k, v in settings.items()}
+
     def _method(self, name: str, table: MethodTable, eps: Budget) -> Method:
         with explained(f"the method {name}"):
             first, *others = self.setup.victims
@@ -67,7 +83,10 @@ class Study:
                     f"evade takes one victim, and one of its defences: {', '.join(first.defences)}"
                 )
             settings = table.model_dump(include=MethodTable.model_fields.keys() - {"name", "eps"})
-            return self.setup.method(eps, options=table.model_extra, **settings)
+            settings = self._resolved(settings) | {"evade": table.evade}
+            return self.setup.method(
+                eps, options=self._resolved(table.model_extra or {}), **settings
+            )
 
     def manifest(self, shards: int = 1) -> dict[str, Any]:
         described = (
@@ -89,11 +108,9 @@ class Study:
             "versions": versions(),
         }
 
-    def work_on(
-        self, folder: Folder, cases: Sequence[StudyCase], on_step: OnStep | None = None
-    ) -> list[str]:
+    def work_on(self, folder: Folder, cases: Sequence[StudyCase]) -> list[str]:
         """Finish these cases and store them. Returns what went wrong, if anything did."""
-        records = [(entry, entry.record(folder, on_step)) for entry in cases]
+        records = [(entry, entry.record(folder)) for entry in cases]
         for _, method in self.methods:
             run_ahead([record for entry, record in records if entry.case], method)
         problems, victims = [], self.setup.victims
@@ -148,6 +165,14 @@ class Study:
             "eps_used": attempt.eps,
             "scene_key": scene_key(victim.detector, attempt.picture),
         }
+
+
+def load_study(given: PathLike | Mapping[str, Any], device: str | None) -> Study:
+    """The paths of a file are relative to it, and those of a dict to the working folder."""
+    if not isinstance(given, Mapping):
+        return Study(read_study(Path(given)), Path(given).parent, device)
+    objects: dict[str, Any] = {}
+    return Study(checked_study(with_names(given, objects), "the study"), Path(), device, objects)
 
 
 def _clean_row(record: Record, victim: Victim) -> Row:

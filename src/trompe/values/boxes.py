@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
 Box = tuple[float, float, float, float]
@@ -64,9 +65,10 @@ def to_centres(boxes: Floats) -> Floats:
     return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], axis=1)
 
 
-def to_corners(centres: Floats) -> Floats:
-    half = centres[:, 2:] / 2
-    return np.concatenate([centres[:, :2] - half, centres[:, :2] + half], axis=1)
+def to_corners(centres: Any) -> Any:
+    """(cx, cy, w, h) → (x1, y1, x2, y2), on the last axis. On arrays and tensors alike."""
+    middle, half = centres[..., :2], centres[..., 2:] / 2
+    return array_namespace(centres).concat([middle - half, middle + half], axis=-1)
 
 
 def normalised(boxes: Any, width: float, height: float) -> Floats:

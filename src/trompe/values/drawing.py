@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -13,7 +14,6 @@ from PIL import ImageDraw, ImageFont
 
 from trompe.values.images import Image, shrunk
 from trompe.values.labels import label_key
-from trompe.values.scene import Scene
 
 _MOST_CAPTIONS = 40
 
@@ -31,7 +31,7 @@ def _colour(label: str) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.7, 0.95))
 
 
-def with_boxes(image: Image, scene: Scene, longest: int = 640) -> Image:
+def with_boxes(image: Image, scene: Any, longest: int = 640) -> Image:
     picture = PIL.Image.fromarray(shrunk(image, longest))
     pen = ImageDraw.Draw(picture)
     font = _font(max(max(picture.size) // 32, 10))

@@ -88,6 +88,11 @@ def load_image(source: ImageLike) -> Image:
         return _displayed(picture)
 
 
+def is_batch(given: object) -> bool:
+    """A list of images, or an array or a tensor of them."""
+    return isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 4
+
+
 def _from_tensor(tensor: Any) -> Image:
     tensor = tensor.squeeze(0) if tensor.ndim == 4 else tensor
     if tensor.ndim != 3 or len(tensor) not in (1, 3, 4):

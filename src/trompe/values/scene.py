@@ -1,17 +1,22 @@
 """What a detector reports: labelled boxes in an image's own pixels."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trompe.errors import TrompeError
+import numpy as np
+import PIL.Image
+
+from trompe.errors import TrompeError, explained
 from trompe.storage.files import PathLike, read_json
 from trompe.storage.limits import MAX_ANNOTATED_OBJECTS
 from trompe.storage.validation import tidy_keys, validated
-from trompe.values.boxes import Bools, Box, Floats, as_array, as_box, iou, normalised
-from trompe.values.labels import same_labels, tidy_label
+from trompe.values.boxes import Bools, Box, Floats, Ints, as_array, as_box, iou, normalised
+from trompe.values.drawing import with_boxes
+from trompe.values.images import ImageLike, load_image
+from trompe.values.labels import Labels, same_labels, tidy_label
 
 FOUND_IOU = 0.5
 
@@ -54,6 +59,19 @@ class Scene:
         if len(self.objects) > MAX_ANNOTATED_OBJECTS:
             raise TrompeError(f"a scene may have at most {MAX_ANNOTATED_OBJECTS:,} objects")
 
+    def __len__(self) -> int:
+        return len(self.objects)
+
+    def __iter__(self) -> Iterator[Object]:
+        return iter(self.objects)
+
+    def __getitem__(self, index: int) -> Object:
+        return self.objects[index]
+
+    @property
+    def scores(self) -> Floats:
+        return np.array([found.score for found in self.objects], dtype=np.float64)
+
     @property
     def labels(self) -> list[str]:
         return [found.label for found in self.objects]
@@ -72,6 +90,55 @@ class Scene:
 
     def scoring_over(self, threshold: float) -> "Scene":
         return replace(self, objects=tuple(o for o in self.objects if o.score > threshold))
+
+    def picture(self, image: ImageLike) -> PIL.Image.Image:
+        """The image with these boxes on it."""
+        return PIL.Image.fromarray(with_boxes(load_image(image), self, 1280))
+
+    def to_supervision(self, labels: Sequence[str] | None = None) -> Any:
+        """`supervision.Detections`. Class ids are positions in `labels`, or in its own."""
+        import supervision
+
+        _, classes = self._numbered(labels)
+        names: Any = {"class_name": np.array(self.labels, dtype=str)}
+        return supervision.Detections(self.boxes, None, self.scores, classes, data=names)
+
+    @classmethod
+    def from_supervision(
+        cls, detections: Any, width: int, height: int, labels: Sequence[str] | None = None
+    ) -> "Scene":
+        """`labels` name the class ids of detections that carry no names."""
+        if labels is None and len(detections) and "class_name" not in detections.data:
+            raise TrompeError("these detections have no class names; give them as labels=")
+        with explained("cannot read the detections"):
+            names = detections.data.get("class_name", ())
+            names = names if labels is None else [labels[at] for at in detections.class_id]
+            scores = (
+                np.ones(len(detections)) if detections.confidence is None else detections.confidence
+            )
+            return cls(width, height, tuple(map(Object, map(str, names), detections.xyxy, scores)))
+
+    def to_ultralytics(self, image: ImageLike, labels: Sequence[str] | None = None) -> Any:
+        """Ultralytics' `Results`, with class ids as for `to_supervision`."""
+        import torch
+        from ultralytics.engine.results import Results
+
+        names, classes = self._numbered(labels)
+        rows = torch.tensor(np.c_[self.boxes, self.scores, classes], dtype=torch.float32)
+        return Results(load_image(image)[..., ::-1].copy(), "", dict(enumerate(names)), rows)
+
+    @classmethod
+    def from_ultralytics(cls, result: Any) -> "Scene":
+        """From one image's `Results`."""
+        with explained("cannot read the result; give that of one image, from a detector"):
+            (result,) = result if isinstance(result, list) else [result]
+            found, (height, width) = result.boxes.cpu().numpy(), result.orig_shape
+            names = (result.names[int(at)] for at in found.cls)
+            return cls(width, height, tuple(map(Object, names, found.xyxy, found.conf)))
+
+    def _numbered(self, labels: Sequence[str] | None) -> tuple[Labels, Ints]:
+        names = Labels(sorted(set(self.labels)) if labels is None else labels)
+        return names, np.array(names.positions(self.labels), dtype=np.int64)
 
     def to_dict(self) -> dict[str, Any]:
         objects = [found.to_dict() for found in self.objects]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trompe.detectors.surrogate import as_image, as_tensor
+from trompe.detectors.tensors import as_image, as_tensor
 from trompe.values.boxes import Floats
 from trompe.values.images import Image, shrunk, through_jpeg
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from trompe.defences.defence import Defence
 from trompe.defences.guard.cleanings import CLEANINGS, Cleaning, flattened
 from trompe.defences.guard.mottling import MEASURED_AT, mottling
-from trompe.detectors.surrogate import Surrogate, as_image, as_tensor, resized_tensor
+from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_image, as_tensor, resized_tensor
 from trompe.perturbers.loss import Goal, plan_distance
 from trompe.values.plan import Plan
 

@@ -49,10 +49,6 @@ def _view(detector: "Detector", cleaning: Cleaning, image: Image) -> Scene:
     return Scene(width, height, tuple(objects))
 
 
-def _scores(scene: Scene) -> Floats:
-    return np.array([found.score for found in scene.objects], dtype=np.float64)
-
-
 def _steadiness(scene: Scene, trust: Floats | float) -> Floats:
     sizes = np.sqrt(areas(scene.boxes)) / max(scene.width, scene.height)
     return np.minimum(sizes * trust / _STEADY_SIZE, 1)
@@ -60,8 +56,8 @@ def _steadiness(scene: Scene, trust: Floats | float) -> Floats:
 
 def _falls(scene: Scene, view: Scene, trust: Floats | float) -> Floats:
     """How far each object's score falls in the view, as a logarithm."""
-    support = (found_again(scene, view, MATCH_IOU) * _scores(view)).max(axis=1, initial=_FAINT)
-    falls: Floats = np.log(_scores(scene).clip(_FAINT) / support)
+    support = (found_again(scene, view, MATCH_IOU) * view.scores).max(axis=1, initial=_FAINT)
+    falls: Floats = np.log(scene.scores.clip(_FAINT) / support)
     return falls * _steadiness(scene, trust)
 
 
@@ -94,7 +90,7 @@ def _appearing(scene: Scene, views: Sequence[Scene]) -> Signal:
 
 def _best_new_object(scene: Scene, view: Scene) -> tuple[float, str]:
     scores = (
-        _scores(view) * _steadiness(view, 2 / 3) * ~found_again(scene, view, MATCH_IOU).any(axis=0)
+        view.scores * _steadiness(view, 2 / 3) * ~found_again(scene, view, MATCH_IOU).any(axis=0)
     )
     return max(zip(scores.tolist(), view.labels, strict=True), default=(0.0, ""))
 

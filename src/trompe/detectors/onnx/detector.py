@@ -3,23 +3,24 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import cv2
 import numpy as np
-import torch
 from pydantic import BeforeValidator, Field
 
 from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Side
+from trompe.detectors.classes import checked_classes
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Network
 from trompe.detectors.onnx.export import Export
 from trompe.detectors.onnx.families import FAMILIES, NANODET, PICODET, Channels, Family, Resize
 from trompe.detectors.onnx.trial import Trial, crops
-from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError, needs_extra
 from trompe.values.images import Image
 from trompe.values.labels import COCO_LABELS
+
+if TYPE_CHECKING:
+    from trompe.detectors.network import Network, Trainee
 
 _INTERPOLATIONS = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 _CONVENTIONS = ("pixels", "resize", "fill", "sigmoid", "cell_offset")
@@ -28,6 +29,8 @@ _ANY_SPELLING = BeforeValidator(lambda word: str(word).lower().replace("center",
 
 class OnnxDetector(Detector):
     """`stated` holds the options that the user gave. They are taken at their word."""
+
+    suffix = ".onnx"
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class OnnxDetector(Detector):
         stated: dict[str, Any],
     ) -> None:
         family = _with_options(usual, stated)
-        export = Export(path, family, stated.get("size"), len(labels or ()), hardware.device)
+        export = Export(path, family, stated.get("size"), len(labels or ()), hardware)
         self.export, self.hardware = export, hardware
         settings = {"size": list(export.canvas), "nms": family.nms, "agnostic": family.agnostic}
         identity = {"weights": export.digest(), "family": family.name, **settings}
@@ -102,17 +105,29 @@ class OnnxDetector(Detector):
         picture = cv2.copyMakeBorder(
             picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(family.fill,) * 3
         )
-        canvas = torch.from_numpy(picture).permute(2, 0, 1)[None].contiguous().float()
+        canvas = np.ascontiguousarray(picture.transpose(2, 0, 1)[None], np.float32)
         boxes, scores, classes = self.export.detections(canvas, threshold, family)
-        boxes_in_image = frame.to_image(boxes.numpy().astype(np.float64))
-        return Predictions(boxes_in_image, scores.numpy(), classes.numpy())
+        return Predictions(frame.to_image(boxes.astype(np.float64)), scores, classes)
 
-    def build_network(self) -> Network:
+    def build_network(self) -> "Network":
+        return self._network(self.hardware, frozen=True)
+
+    def build_trainee(self) -> "Trainee":
+        network = self._network(Hardware(self.hardware.device), frozen=False)
+        from trompe.detectors.onnx.training import trainee
+
+        return trainee(network, self.export.path)
+
+    def read_weights(self, path: Path) -> str:
+        self.export = self.export.reopened(path)
+        return self.export.digest()
+
+    def _network(self, hardware: Hardware, frozen: bool) -> "Network":
         with needs_extra("onnx", "an ONNX surrogate"):
             from trompe.detectors.onnx.network import OnnxNetwork
 
         free_batch = self.hardware.device.type != "cpu"  # no gain on a CPU
-        return OnnxNetwork(self.export, self.classes, self.hardware, free_batch)
+        return OnnxNetwork(self.export, self.classes, hardware, free_batch, frozen)
 
 
 def _with_options(family: Family, stated: dict[str, Any]) -> Family:

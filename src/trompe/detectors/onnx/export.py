@@ -1,21 +1,23 @@
 """The user's own file, running in onnxruntime, and whether it is of the family that they named."""
 
 import ast
+import copy
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnxruntime
-import torch
-from torch import Tensor
-from torchvision.ops import batched_nms, clip_boxes_to_image
 
+from trompe.detectors.classes import names_in_order
 from trompe.detectors.frame import Frame, centred_by_axis
+from trompe.detectors.hardware import Hardware
 from trompe.detectors.onnx import heads
 from trompe.detectors.onnx.families import FAMILIES, Family
-from trompe.detectors.onnx.heads import Decoded, Size, WrongFamily
-from trompe.detectors.weights import names_in_order
+from trompe.detectors.onnx.heads import Array, Decoded, Size, WrongFamily
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest, file_digest
 from trompe.storage.files import require_file
@@ -25,31 +27,42 @@ _WRITE_ROWS = ("yolo26", "yolov8", "yolov6", "yolov5")  # of six columns, a dete
 _MAX_CANDIDATES = 30_000
 
 
+def _threads() -> int:
+    """As many as torch has, or would have. With 0, onnxruntime takes every core."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() else 0
+
+
 def quiet_options() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = _threads()
     # Its idle threads would otherwise spin, and take the cores that torch needs next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
+
+
+def _opened(path: Path, hardware: Hardware) -> onnxruntime.InferenceSession:
+    providers: list[object] = ["CPUExecutionProvider"]
+    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    if has_cuda and hardware.device.type == "cuda":
+        options = {"device_id": hardware.device.index, "use_tf32": 0}  # so that a CPU would agree
+        providers.insert(0, ("CUDAExecutionProvider", options))
+    with explained(f"{path} is not an ONNX model that onnxruntime can run"):
+        return onnxruntime.InferenceSession(path, quiet_options(), providers)
 
 
 class Export:
     """`classes` is how many labels the user gave, if any."""
 
     def __init__(
-        self, path: Path, family: Family, size: int | None, classes: int, device: torch.device
+        self, path: Path, family: Family, size: int | None, classes: int, hardware: Hardware
     ) -> None:
         require_file(path)
         self.path, self.family = path, family
-        providers: list[object] = ["CPUExecutionProvider"]
-        if (
-            device.type == "cuda"
-            and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-        ):
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index}))
-        with explained(f"{path} is not an ONNX model that onnxruntime can run"):
-            self._session = onnxruntime.InferenceSession(path, quiet_options(), providers)
+        self._hardware, self._sessions = hardware, dict[int, onnxruntime.InferenceSession]()
         inputs = self._session.get_inputs()
         self._input = inputs[0]
         shape = [side if isinstance(side, int) and side > 0 else None for side in self._input.shape]
@@ -80,7 +93,7 @@ class Export:
         has_distances = family.head is heads.distances and not self.gives_detections
         self.has_four_levels = has_distances and heads.has_four_levels(outputs, canvas)
 
-    def _recognised(self, outputs: Sequence[Tensor], classes: int) -> tuple[Family, int | None]:
+    def _recognised(self, outputs: Sequence[Array], classes: int) -> tuple[Family, int | None]:
         """Its family, and the classes that a raw head scores: None if it picks its detections."""
         path, family = self.path, self.family
         if (task := self.metadata.get("task", "detect")) != "detect":
@@ -110,10 +123,23 @@ class Export:
         hint = f"try {fitting[0][0].name}:{path}" if fitting else "use python: for other heads"
         raise TrompeError(f"{path} is not a {family.name} export: it gives {shapes}; {hint}")
 
-    def test_canvas(self, count: int = 1) -> Tensor:
-        generator = torch.Generator().manual_seed(0)
-        blotches = torch.rand(count, 3, 24, 24, generator=generator) * 255
-        return torch.nn.functional.interpolate(blotches, self.canvas, mode="bilinear").round()
+    @property
+    def _session(self) -> onnxruntime.InferenceSession:
+        """One for each number of threads, as a forked worker has none of its parent's."""
+        if (threads := _threads()) not in self._sessions:
+            self._sessions[threads] = _opened(self.path, self._hardware)
+        return self._sessions[threads]
+
+    def reopened(self, path: Path) -> "Export":
+        """A file with the same graph."""
+        other = copy.copy(self)
+        other.path, other._sessions = path, {}
+        return other
+
+    def test_canvas(self, count: int = 1) -> Array:
+        blotches = np.random.default_rng(0).integers(0, 256, (count, 24, 24, 3), np.uint8)
+        canvases = np.stack([cv2.resize(one, self.canvas[::-1]) for one in blotches])
+        return np.ascontiguousarray(canvases.transpose(0, 3, 1, 2), np.float32)
 
     def frame(self, height: int, width: int) -> Frame:
         if self.from_ultralytics and self.height is None and self.family.resize == "centre":
@@ -121,9 +147,10 @@ class Export:
             return centred_by_axis(height, width, self.canvas, stride)
         return self.family.frame(height, width, self.canvas)
 
+    @np.errstate(all="ignore")  # wrongly fed, a network may overflow
     def detections(
-        self, canvas: Tensor, threshold: float, family: Family
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, canvas: Array, threshold: float, family: Family
+    ) -> tuple[Array, Array, Array]:
         """Boxes, scores and classes on an RGB canvas [1,3,H,W], fed and read as `family` says."""
         outputs = self(family.pixels(canvas))
         if not self.gives_detections:
@@ -131,13 +158,13 @@ class Export:
             return _suppressed(family.decode(outputs, size), family, size, threshold)
         rows = detection_rows(outputs)
         rows = rows[rows[:, 4] > threshold]
-        return rows[:, :4], rows[:, 4], rows[:, 5].long()
+        return rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64)
 
-    def __call__(self, pixels: Tensor) -> list[Tensor]:
+    def __call__(self, pixels: Array) -> list[Array]:
         """The outputs for one image, [1,3,H,W]."""
-        batch = pixels.expand(self.batch or 1, -1, -1, -1).numpy()
+        batch = np.broadcast_to(pixels, (self.batch or 1, *pixels.shape[1:]))
         feed = {self._input.name: np.ascontiguousarray(batch, _INPUT_TYPES[self._input.type])}
-        outputs = [torch.from_numpy(output).float() for output in self._session.run(None, feed)]
+        outputs = [np.asarray(output, np.float32) for output in self._session.run(None, feed)]
         if self.lacks_batch_axis:
             return [output[None] for output in outputs]
         return [
@@ -165,33 +192,38 @@ class Export:
 
 def _suppressed(
     decoded: Decoded, family: Family, canvas: Size, threshold: float
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Array, Array, Array]:
     boxes, chances = decoded.boxes[0], decoded.chances[0]
     if decoded.objectness is not None:
         alive = decoded.objectness[0] > threshold
         boxes, chances = boxes[alive], chances[alive] * decoded.objectness[0][alive, None]
     if family.clips_before_nms:
-        boxes = clip_boxes_to_image(boxes, canvas)
+        boxes = boxes.clip(0, np.array(canvas[::-1] * 2, np.float32))
     passing = chances > threshold
     if not family.multi_label:
-        passing &= torch.arange(chances.shape[1]) == chances.argmax(1, keepdim=True)
-    rows, classes = passing.nonzero(as_tuple=True)
-    best = chances[rows, classes].argsort(descending=True, stable=True)[:_MAX_CANDIDATES]
+        passing &= np.arange(chances.shape[1]) == chances.argmax(1, keepdims=True)
+    rows, classes = np.divmod(np.flatnonzero(passing), chances.shape[1])
+    best = np.argsort(-chances[rows, classes], kind="stable")[:_MAX_CANDIDATES]
     boxes, scores, classes = boxes[rows[best]], chances[rows, classes][best], classes[best]
-    groups = torch.zeros_like(classes) if family.agnostic else classes
-    kept = batched_nms(boxes, scores, groups, family.nms)[: family.max_objects]
-    return boxes[kept], scores[kept], classes[kept]
+    rectangles = np.c_[boxes[:, :2], boxes[:, 2:] - boxes[:, :2]].astype(np.float64)
+    kept = np.zeros(len(boxes), dtype=bool)
+    for group in [None] if family.agnostic else np.unique(classes):
+        own = np.flatnonzero((classes == group) | family.agnostic)
+        kept[own[list(cv2.dnn.NMSBoxes(rectangles[own], scores[own], 0, family.nms))]] = True
+    first = np.flatnonzero(kept)[: family.max_objects]
+    return boxes[first], scores[first], classes[first]
 
 
-def detection_rows(outputs: Sequence[Tensor]) -> Tensor:
+def detection_rows(outputs: Sequence[Array]) -> Array:
     """(x1, y1, x2, y2, score, class), from a file that picks its own detections."""
     if len(outputs) == 1:
         return outputs[0][0]
-    return torch.cat([outputs[0][0], outputs[1][0, :, None]], 1)
+    return np.c_[outputs[0][0], outputs[1][0]]
 
 
+@np.errstate(all="ignore")
 def _read_as(
-    family: Family, outputs: Sequence[Tensor], canvas: Size, classes: int
+    family: Family, outputs: Sequence[Array], canvas: Size, classes: int
 ) -> tuple[Family, int | None] | None:
     """The family, fitted to a raw head that it can have given, and the head's class count."""
     try:
@@ -202,24 +234,24 @@ def _read_as(
         return None
     scores = [found.chances] if found.objectness is None else [found.chances, found.objectness]
     # Not a number passes: half precision overflows on the wrong pixels, which a trial will show.
-    if any(not part.numel() or ((part < -1e-3) | (part > 1.001)).any() for part in scores):
+    if any(not part.size or ((part < -1e-3) | (part > 1.001)).any() for part in scores):
         return None
     return family, found.chances.shape[2]
 
 
-def _are_detections(rows: Tensor) -> bool:
+def _are_detections(rows: Array) -> bool:
     """Corners by falling score, or a last column that would be a chance of zero everywhere."""
     ranked = (rows[1:, 4] <= rows[:-1, 4]).all() and (rows[:1, 2:4] > rows[:1, :2]).all()
     return bool(ranked or not rows[:, 5].any())
 
 
-def _has_six_columns(outputs: Sequence[Tensor]) -> bool:
+def _has_six_columns(outputs: Sequence[Array]) -> bool:
     if len(outputs) != 1 or outputs[0].shape[2:] != (6,):
         return False
     classes = outputs[0][..., 5]
-    return torch.equal(classes, classes.round())
+    return np.array_equal(classes, classes.round())
 
 
-def _has_boxes_and_labels(outputs: Sequence[Tensor]) -> bool:
+def _has_boxes_and_labels(outputs: Sequence[Array]) -> bool:
     """As MMDeploy writes them."""
     return len(outputs) == 2 and outputs[0].shape == (*outputs[1].shape, 5) and outputs[1].ndim == 2

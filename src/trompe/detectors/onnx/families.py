@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import torch
-from torch import Tensor
+from array_api_compat import array_namespace
 
 from trompe.detectors import frame
 from trompe.detectors.frame import Frame
 from trompe.detectors.onnx import heads
-from trompe.detectors.onnx.heads import Decoded, Size
+from trompe.detectors.onnx.heads import Array, Decoded, Size, constant
 
 Channels = Literal["rgb", "bgr"]
 Resize = Literal["centre", "corner", "stretch"]
@@ -24,12 +23,11 @@ class Pixels:
     mean: tuple[float, ...] = (0, 0, 0)
     std: tuple[float, ...] = (255, 255, 255)
 
-    def __call__(self, canvases: Tensor) -> Tensor:
+    def __call__(self, canvases: Array) -> Array:
         """RGB from 0 to 255, [B,3,H,W] → the network's input."""
-        pixels = canvases.flip(1) if self.channels == "bgr" else canvases
-        mean, std = (
-            torch.tensor(v, device=pixels.device)[:, None, None] for v in (self.mean, self.std)
-        )
+        is_swapped = self.channels == "bgr"
+        pixels = array_namespace(canvases).flip(canvases, axis=(1,)) if is_swapped else canvases
+        mean, std = (constant(v, pixels)[:, None, None] for v in (self.mean, self.std))
         return (pixels - mean) / std
 
     def swapped(self) -> "Pixels":
@@ -71,13 +69,17 @@ class Family:
             return Frame.stretched(height, width, canvas)
         return (self.centred if self.resize == "centre" else frame.top_left)(height, width, canvas)
 
-    def decode(self, outputs: Sequence[Tensor], canvas: Size) -> Decoded:
+    def decode(self, outputs: Sequence[Array], canvas: Size) -> Decoded:
         layout = (self.bins, self.cell_offset) if self.head is heads.distances else ()
         boxes, chances, objectness = self.head(outputs, canvas, *layout)
         if self.sigmoid:
-            chances = chances.sigmoid()
-            objectness = None if objectness is None else objectness.sigmoid()
+            chances = _sigmoid(chances)
+            objectness = None if objectness is None else _sigmoid(objectness)
         return Decoded(boxes, chances, objectness)
+
+
+def _sigmoid(logits: Array) -> Array:
+    return 1 / (1 + array_namespace(logits).exp(-logits.clip(min=-80)))
 
 
 YOLOX = Family("yolox", heads.yolox, GREY_LEVELS, "corner", max_objects=10_000)

@@ -14,9 +14,11 @@ from trompe.detectors.onnx.export import quiet_options
 from trompe.errors import TrompeError, explained
 
 _NEWEST_OPSET = 17  # that onnx2torch converts
+_FOLDINGS = ["ConvBNFusion", "ConvAddFusion", "ConvMulFusion"]
 
 
-def repaired(path: Path) -> ModelProto:
+def repaired(path: Path, folded: bool = True) -> ModelProto:
+    """Unless `folded`, each layer keeps the weights that the file gives it."""
     model = onnx.load(path)
     operations = {node.op_type for node in model.graph.node}
     if any("NMS" in name or name == "NonMaxSuppression" for name in operations):
@@ -28,7 +30,7 @@ def repaired(path: Path) -> ModelProto:
     _widen_to_float32(model.graph)
     if "TopK" in operations:
         _cut_before_top_k(model.graph)
-    model = _simplified(model)
+    model = _simplified(model, [] if folded else _FOLDINGS)
     _spell_out(model.graph)
     _lower_opset(model)
     return model
@@ -48,15 +50,17 @@ def with_free_batch(model: ModelProto, batch: int) -> ModelProto:
     return freed
 
 
+def tensors_of(graph: GraphProto) -> list[TensorProto]:
+    attributes = (one for node in graph.node for one in node.attribute)
+    return [*graph.initializer, *(one.t for one in attributes if one.type == one.TENSOR)]
+
+
 def _widen_to_float32(graph: GraphProto) -> None:
-    tensors = list(graph.initializer)
     for node in graph.node:
         for attribute in node.attribute:
-            if attribute.type == attribute.TENSOR:
-                tensors.append(attribute.t)
-            elif node.op_type == "Cast" and attribute.i == TensorProto.FLOAT16:
+            if node.op_type == "Cast" and attribute.i == TensorProto.FLOAT16:
                 attribute.i = TensorProto.FLOAT
-    for tensor in tensors:
+    for tensor in tensors_of(graph):
         if tensor.data_type == TensorProto.FLOAT16:
             wide = numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
@@ -85,7 +89,7 @@ def _cut_before_top_k(graph: GraphProto) -> None:
     graph.node.extend(kept)
 
 
-def _simplified(model: ModelProto) -> ModelProto:
+def _simplified(model: ModelProto, left_out: list[str]) -> ModelProto:
     """onnxruntime's portable rewrites: nodes in order, constants and batch norms folded."""
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
@@ -102,7 +106,9 @@ def _simplified(model: ModelProto) -> ModelProto:
         path = Path(folder) / "simplified.onnx"
         options.optimized_model_filepath = str(path)
         try:
-            onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            onnxruntime.InferenceSession(
+                content, options, ["CPUExecutionProvider"], disabled_optimizers=left_out
+            )
             return onnx.load(path)
         except Exception:
             with explained(unwritable):  # onnxruntime does not say why it could not write

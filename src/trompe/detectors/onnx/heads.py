@@ -6,57 +6,59 @@ A decoder refuses outputs that its family cannot have given, so the wrong family
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from array_api_compat import array_namespace, device
 
-from trompe.detectors.network import corners
+from trompe.values.boxes import to_corners
 
+Array = Any  # NumPy's in inference, and torch's in a surrogate
 Size = tuple[int, int]
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _BINS = range(4, 18)  # reg_max + 1
 
 
 class Decoded(NamedTuple):
-    boxes: Tensor  # [B,N,4], corners on the canvas
-    chances: Tensor  # [B,N,C]
-    objectness: Tensor | None = None  # [B,N]
+    boxes: Array  # [B,N,4], corners on the canvas
+    chances: Array  # [B,N,C]
+    objectness: Array | None = None  # [B,N]
 
 
 class WrongFamily(Exception):
     pass
 
 
-def yolox(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
+def yolox(outputs: Sequence[Array], canvas: Size) -> Decoded:
     rows = _single(outputs)
-    cells, strides = _grid(canvas, rows.shape[1], rows.device)
+    cells, strides = _grid(canvas, rows.shape[1], rows)
     boxes = rows[..., :4]
-    if boxes[..., :2].detach().mean() < 4:  # offsets within a cell: the export did not decode them
-        boxes = torch.cat([boxes[..., :2] + cells, boxes[..., 2:].exp()], -1) * strides
-    return Decoded(corners(boxes), rows[..., 5:], rows[..., 4])
+    if boxes[..., :2].mean() < 4:  # offsets within a cell: the export did not decode them
+        xp = array_namespace(rows)
+        boxes = xp.concat([boxes[..., :2] + cells, xp.exp(boxes[..., 2:])], axis=-1) * strides
+    return Decoded(to_corners(boxes), rows[..., 5:], rows[..., 4])
 
 
-def yolov5(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
+def yolov5(outputs: Sequence[Array], canvas: Size) -> Decoded:
     rows = _single(outputs[:1])  # older exports add their three raw maps
-    _grid(canvas, rows.shape[1] / 3, rows.device)
-    return Decoded(corners(rows[..., :4]), rows[..., 5:], rows[..., 4])
+    _grid(canvas, rows.shape[1] / 3, rows)
+    return Decoded(to_corners(rows[..., :4]), rows[..., 5:], rows[..., 4])
 
 
-def yolov8(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
-    rows = _single(outputs).transpose(1, 2)
-    _grid(canvas, rows.shape[1], rows.device)
-    return Decoded(corners(rows[..., :4]), rows[..., 4:])
+def yolov8(outputs: Sequence[Array], canvas: Size) -> Decoded:
+    rows = _single(outputs).mT
+    _grid(canvas, rows.shape[1], rows)
+    return Decoded(to_corners(rows[..., :4]), rows[..., 4:])
 
 
-def end_to_end(outputs: Sequence[Tensor], canvas: Size) -> Decoded:
+def end_to_end(outputs: Sequence[Array], canvas: Size) -> Decoded:
     """Of the graph cut before it picks its top 300."""
     rows = _single(outputs)
-    _grid(canvas, rows.shape[1], rows.device)
+    _grid(canvas, rows.shape[1], rows)
     return Decoded(rows[..., :4], rows[..., 4:])
 
 
-def distances(outputs: Sequence[Tensor], canvas: Size, bins: int, cell_offset: float) -> Decoded:
+def distances(outputs: Sequence[Array], canvas: Size, bins: int, cell_offset: float) -> Decoded:
     """NanoDet's and PicoDet's: each side is a softmax over distances from a point in the cell."""
     if len(outputs) == 1:
         chances, logits = _single(outputs)[..., : -4 * bins], outputs[0][..., -4 * bins :]
@@ -64,24 +66,27 @@ def distances(outputs: Sequence[Tensor], canvas: Size, bins: int, cell_offset: f
         chances, logits = _joined_levels(outputs)
     if logits.shape[2] != 4 * bins:
         raise WrongFamily
-    cells, strides = _grid(canvas, chances.shape[1], chances.device)
+    cells, strides = _grid(canvas, chances.shape[1], chances)
     centres = cells + cell_offset
-    lengths = torch.arange(bins, dtype=logits.dtype, device=logits.device)
+    xp = array_namespace(logits)
+    lengths = xp.arange(bins, dtype=logits.dtype, device=device(logits))
     # Bins first in memory: a softmax over a short last axis is several times slower.
-    weights = logits.unflatten(2, (4, bins)).permute(0, 3, 2, 1).softmax(1)
-    sides = (weights * lengths[:, None, None]).sum(1).transpose(1, 2)
-    boxes = torch.cat([centres - sides[..., :2], centres + sides[..., 2:]], -1) * strides
+    by_bin = xp.permute_dims(logits.reshape(len(logits), -1, 4, bins), (0, 3, 2, 1))
+    by_bin = by_bin.reshape(len(logits), -1).reshape(by_bin.shape)
+    weights = xp.exp(by_bin - xp.max(by_bin, axis=1, keepdims=True))
+    sides = ((weights * lengths[:, None, None]).sum(1) / weights.sum(1)).mT
+    boxes = xp.concat([centres - sides[..., :2], centres + sides[..., 2:]], axis=-1) * strides
     return Decoded(boxes, chances)
 
 
-def distance_bins(outputs: Sequence[Tensor], classes: int | None, sigmoid: bool) -> int:
+def distance_bins(outputs: Sequence[Array], classes: int | None, sigmoid: bool) -> int:
     """How many a side has. In a single output, they begin where the chances end."""
     if len(outputs) > 1:
         widths = [_joined_levels(outputs)[1].shape[2]]
     else:
-        columns = _single(outputs)[0].T.nan_to_num()
+        columns = np.nan_to_num(_single(outputs)[0].T)
         is_chance = ((columns >= -1e-3) & (columns <= 1.001)).all(1)
-        varying = is_chance & (columns.amax(1) > columns.amin(1))
+        varying = is_chance & (columns.max(1) > columns.min(1))
         after = len(columns) - int(is_chance.cumprod(0).sum())
         widths = [
             width
@@ -97,12 +102,12 @@ def distance_bins(outputs: Sequence[Tensor], classes: int | None, sigmoid: bool)
     raise WrongFamily
 
 
-def has_four_levels(outputs: Sequence[Tensor], canvas: Size) -> bool:
+def has_four_levels(outputs: Sequence[Array], canvas: Size) -> bool:
     rows = outputs[0] if len(outputs) == 1 else _joined_levels(outputs)[0]
     return rows.shape[1] == _cell_count(canvas, (8, 16, 32, 64))
 
 
-def _joined_levels(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def _joined_levels(outputs: Sequence[Array]) -> tuple[Array, Array]:
     """Within a level the class map comes first, whichever way the levels are listed."""
     if any(output.ndim != 3 for output in outputs) or len(outputs) % 2:
         raise WrongFamily
@@ -111,10 +116,11 @@ def _joined_levels(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     widths = {(one.shape[2], other.shape[2]) for one, other in pairs}
     if len(widths) > 1 or any(one.shape[:2] != other.shape[:2] for one, other in pairs):
         raise WrongFamily
-    return torch.cat(ordered[0::2], 1), torch.cat(ordered[1::2], 1)
+    xp = array_namespace(*outputs)
+    return xp.concat(ordered[0::2], axis=1), xp.concat(ordered[1::2], axis=1)
 
 
-def _single(outputs: Sequence[Tensor]) -> Tensor:
+def _single(outputs: Sequence[Array]) -> Array:
     if len(outputs) != 1 or outputs[0].ndim != 3 or min(outputs[0].shape[1:]) < 5:
         raise WrongFamily
     return outputs[0]
@@ -124,16 +130,24 @@ def _cell_count(canvas: Size, strides: Sequence[int]) -> int:
     return sum(math.ceil(canvas[0] / stride) * math.ceil(canvas[1] / stride) for stride in strides)
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)  # or a table cached in that mode would break a later gradient
-def _grid(canvas: Size, rows: float, device: torch.device) -> tuple[Tensor, Tensor]:
+def _grid(canvas: Size, rows: float, like: Array) -> tuple[Array, Array]:
     """Each row's cell (x, y) [N,2] and stride [N,1]."""
+    table = constant(_cells(canvas, rows), like)
+    return table[:, :2], table[:, 2:]
+
+
+@lru_cache(maxsize=64)
+def _cells(canvas: Size, rows: float) -> Array:
     strides = next((s for s in _STRIDES if _cell_count(canvas, s) == rows), None)
     if strides is None:
         raise WrongFamily
     levels = []
     for stride in strides:
-        ys, xs = (torch.arange(math.ceil(side / stride)) for side in canvas)
-        levels.append(torch.cartesian_prod(ys, xs, torch.tensor([stride])))
-    table = torch.cat(levels).to(device, torch.float32)
-    return table[:, [1, 0]], table[:, 2:]
+        ys, xs = np.indices([math.ceil(side / stride) for side in canvas]).reshape(2, -1)
+        levels.append(np.c_[xs, ys, np.full_like(xs, stride)])
+    return np.concatenate(levels).astype(np.float32)
+
+
+def constant(values: Any, like: Array) -> Array:
+    xp = array_namespace(like)
+    return xp.asarray(values, dtype=xp.float32, device=device(like))

@@ -4,11 +4,13 @@ import copy
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from onnx import ModelProto
 from torch import Tensor, fx
 
+from trompe.detectors.classes import checked_classes
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze
 from trompe.detectors.hardware import Hardware
@@ -17,15 +19,21 @@ from trompe.detectors.onnx import heads
 from trompe.detectors.onnx.conversion import converted, last_convolutions
 from trompe.detectors.onnx.export import Export, detection_rows
 from trompe.detectors.onnx.graph import repaired, with_free_batch
-from trompe.detectors.weights import checked_classes
 from trompe.errors import TrompeError
 
 
 class OnnxNetwork(Network):
     """With `free_batch`, a file of a fixed batch size takes any, if its graph allows it."""
 
+    model: fx.GraphModule
+
     def __init__(
-        self, export: Export, classes: Sequence[str], hardware: Hardware, free_batch: bool
+        self,
+        export: Export,
+        classes: Sequence[str],
+        hardware: Hardware,
+        free_batch: bool,
+        frozen: bool = True,
     ) -> None:
         self.export, self.hardware, self.family = export, hardware, export.family
         self.decode = heads.end_to_end if export.gives_detections else self.family.decode
@@ -34,13 +42,16 @@ class OnnxNetwork(Network):
         self.takes_any_size = export.height is None
         self.one_label_a_box = not self.family.multi_label
         self.nms, self.batch = self.family.nms, export.batch
-        graph = repaired(export.path)
+        graph = repaired(export.path, folded=frozen)
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             self.model = converted(graph)
             self._check_against_file(classes)
             if free_batch and self.batch and not export.lacks_batch_axis:
                 self._free_batch(graph, self.batch)
-        self._tune()
+        if frozen:
+            self._tune()
+        else:
+            self.model.to(hardware.device)
 
     def _tune(self) -> None:
         """In float32 if a layer that we do not swap refuses bfloat16."""
@@ -49,21 +60,21 @@ class OnnxNetwork(Network):
             self.model = copy.deepcopy(plain)
             freeze(self.model, self.hardware, exact=last_convolutions(plain))
             with suppress(RuntimeError), torch.no_grad():
-                self(self.export.test_canvas().to(self.hardware.device))
+                self(torch.from_numpy(self.export.test_canvas()).to(self.hardware.device))
                 return
         self.model, self.hardware = plain, Hardware(self.hardware.device)
         freeze(plain, self.hardware)
 
     def _check_against_file(self, classes: Sequence[str]) -> None:
         canvas = self.export.test_canvas()
-        (ours,) = self(canvas)
+        (ours,) = self(torch.from_numpy(canvas))
         checked_classes(list(classes), ours.logits.shape[1], "it")
         outputs = self.export(self.family.pixels(canvas))
         if self.export.gives_detections:
-            agrees = abs(ours.logits.max() - detection_rows(outputs)[:, 4].max()) < 0.05
+            agrees: Any = abs(float(ours.logits.max()) - detection_rows(outputs)[:, 4].max()) < 0.05
         else:
             # By shares, and the boxes too, since on such a canvas nearly every score is near zero.
-            boxes, chances, _ = self.decode(outputs, self.export.canvas)
+            boxes, chances, _ = self.decode([*map(torch.from_numpy, outputs)], self.export.canvas)
             sides = (boxes[0, :, 2:] - boxes[0, :, :2]).abs().amax(1) + 8
             drift = (ours.boxes - boxes[0]).abs().amax(1) / sides
             agrees = (ours.logits - chances[0]).norm() <= 0.03 * chances.norm() + 1e-3
@@ -72,7 +83,7 @@ class OnnxNetwork(Network):
             raise TrompeError("onnx2torch's conversion of it gives other answers than the file")
 
     def _free_batch(self, graph: ModelProto, batch: int) -> None:
-        canvases = self.export.test_canvas(batch + 1)
+        canvases = torch.from_numpy(self.export.test_canvas(batch + 1))
         expected = self(canvases)
         with suppress(Exception):  # whatever goes wrong, the fixed graph still serves
             freed = converted(with_free_batch(graph, batch))

@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
-from torchvision.ops import box_iou
 
 from trompe.detectors.onnx.export import Export
 from trompe.detectors.onnx.families import GREY_LEVELS, IMAGENET, ZERO_TO_ONE, Family, Pixels
+from trompe.detectors.onnx.heads import Array
 from trompe.errors import TrompeError
+from trompe.values.boxes import iou
 from trompe.values.images import Image, load_image
 from trompe.values.labels import Labels
 
@@ -121,37 +120,38 @@ class Trial:
         other, errors = 0.5 - usual, {}
         for offset in (usual, other):
             family = replace(self.export.family, cell_offset=offset)
-            gaps = torch.cat([self._gaps(family, pair) for pair in _sample_pairs(4)])
-            errors[offset] = float(gaps.median().abs()) if len(gaps) >= 8 else np.nan
+            gaps = np.concatenate([self._gaps(family, pair) for pair in _sample_pairs(4)])
+            errors[offset] = abs(float(np.median(gaps))) if len(gaps) >= 8 else np.nan
             if not errors[offset] >= 4:  # half of the smallest cell
                 return offset if errors[offset] < 4 else usual
         return other if errors[other] < errors[usual] / 2 else usual
 
-    def _gaps(self, family: Family, pair: Pair) -> Tensor:
+    def _gaps(self, family: Family, pair: Pair) -> Array:
         """Across, in pixels, from each object's middle to that of its mirror image."""
         boxes, _, classes = self.export.detections(self._collage(pair, 1), _LEAST_SCORE, family)
         if not len(boxes):
-            return torch.zeros(0)
+            return np.zeros(0)
         wanted = self._mirrored(boxes, moved=True)
-        overlaps, partners = (box_iou(wanted, boxes) * (classes[:, None] == classes)).max(1)
-        return (wanted - boxes[partners])[overlaps > 0.3][:, 0::2].mean(1)
+        overlaps = iou(wanted, boxes) * (classes[:, None] == classes)
+        return (wanted - boxes[overlaps.argmax(1)])[overlaps.max(1) > 0.3][:, 0::2].mean(1)
 
+    @np.errstate(all="ignore")  # wrongly fed, a network may give boxes without end
     def _evidence(self, pixels: Pixels, pairs: Sequence[Pair]) -> Evidence:
         family, paired, total = replace(self.export.family, pixels=pixels), 0.0, 0.0
         for pair in pairs:
             found = self.export.detections(self._collage(pair), _LEAST_SCORE, family)
             boxes, scores, classes = (part[:300] for part in found)
             if len(boxes):
-                worth = torch.minimum(scores[:, None], scores) * (classes[:, None] == classes)
-                worth.fill_diagonal_(0)
+                worth = np.minimum(scores[:, None], scores) * (classes[:, None] == classes)
+                np.fill_diagonal(worth, 0)
                 true, chance = (
-                    ((box_iou(self._mirrored(boxes, moved), boxes) > 0.6) * worth).amax(1).sum()
+                    ((iou(self._mirrored(boxes, moved), boxes) > 0.6) * worth).max(1).sum()
                     for moved in (True, False)
                 )
                 paired, total = paired + float(true - chance), total + float(scores.sum())
         return Evidence(paired, total)
 
-    def _collage(self, pair: Pair, brightness: float = _DARKNESS) -> Tensor:
+    def _collage(self, pair: Pair, brightness: float = _DARKNESS) -> Array:
         """On the left one above the other, and on the right their mirror images, changing places.
 
         So a box that follows the canvas, and not the photograph, finds no partner.
@@ -162,13 +162,13 @@ class Trial:
         right = np.vstack([lower, upper])[:, ::-1] * brightness
         canvas = np.hstack([np.vstack([upper, lower]), right]).astype(np.float32)
         canvas = np.pad(canvas, ((0, height % 2), (0, width % 2), (0, 0)))
-        return torch.from_numpy(canvas).permute(2, 0, 1)[None]
+        return canvas.transpose(2, 0, 1)[None]
 
-    def _mirrored(self, boxes: Tensor, moved: bool) -> Tensor:
+    def _mirrored(self, boxes: Array, moved: bool) -> Array:
         height, width = self.export.canvas
         left, top, right, bottom = boxes.T
-        down = torch.where(top + bottom < height, height / 2, -height / 2) * moved
-        return torch.stack([width - right, top + down, width - left, bottom + down], 1)
+        down = np.where(top + bottom < height, height / 2, -height / 2) * moved
+        return np.stack([width - right, top + down, width - left, bottom + down], 1)
 
     def _mismatch(self, better: Pixels) -> TrompeError:
         path, family = self.export.path, self.export.family

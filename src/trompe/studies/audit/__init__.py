@@ -1,1 +1,1 @@
-"""An audit is a ready-made study of one detector on its own dataset, within a given time."""
+"""An audit: one detector's worst case over a fixed cascade of attacks, on its own photographs."""

@@ -1,231 +1,319 @@
-"""Running an audit: two studies that stop when the time is up."""
+"""Running an audit. Its folder holds audit.json, and a file for each photograph under store/."""
 
-import time
-from collections.abc import Sequence
-from contextlib import suppress
+import json
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from trompe.datasets import Dataset, load_splits
+from trompe.context import Context
+from trompe.datasets.load import Photographs, load_photographs
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
 from trompe.detectors.surrogate import Surrogate
+from trompe.engine.setup import DEFAULT, Setup
+from trompe.engine.workers import mapped, usable_workers
 from trompe.errors import TrompeError
-from trompe.perturbers.descent import check_gradient
 from trompe.plugins.loading import Spec
 from trompe.progress import Deadline, OutOfTime, Progress
 from trompe.storage.digests import digest, file_digest
-from trompe.storage.files import exclusive, read_json, write_json
+from trompe.storage.files import exclusive, read_json, write_atomically, write_json
 from trompe.storage.privacy import without_folders
-from trompe.studies.accuracy import recalled
-from trompe.studies.audit.doubts import disagreement
-from trompe.studies.audit.preparation import calibration_file, context_file, photographs
-from trompe.studies.audit.summary import OWN, TRANSFER, read_summary, summarise
-from trompe.studies.cases import CaseSource, StudyCase
-from trompe.studies.config import StudyFile
-from trompe.studies.folder import Folder
-from trompe.studies.results import Truth
-from trompe.studies.study import Study
-from trompe.values.images import load_image, pixel_digest
+from trompe.studies.accuracy import matches
+from trompe.studies.audit import preparation
+from trompe.studies.audit.cascade import Auditor, Photograph
+from trompe.studies.audit.protocol import DRAWS, LADDER, PLAN_EVERY, PROBE_EVERY, PROTOCOL, QUERIES
+from trompe.studies.audit.summary import Entry, summarise
+from trompe.values.drawing import with_boxes
+from trompe.values.images import encode_jpeg, load_image, save_image
 
-_REQUESTS = [
-    {"name": "relabel", "target": "random", "object": "largest"},
-    {"name": "hide", "hide": "all"},
-]
-_NOISE = {"name": "noise", "planner": "joint", "perturber": "noise"}
-_LADDERS: dict[str, dict[str, Any]] = {
-    OWN: {
-        "eps": [1, 3, 10, 30],
-        "methods": [
-            {"name": "attack", "planner": "joint", "perturber": "whitebox", "steps": 30},
-            {"name": "quick", "planner": "joint", "perturber": "whitebox", "steps": 2},
-            _NOISE,
-        ],
-    },
-    TRANSFER: {
-        "eps": [10, 30],
-        "methods": [
-            {"name": "attack", "planner": "joint", "perturber": "transfer", "effort": 0.5},
-            _NOISE,
-        ],
-    },
-}
-_MOST_CLEAN = 1000
-_SECOND = "second"  # its name in the studies
+_MOST_CLEAN, _CLEAN_FOR_A_CASE = 1000, 20
+_CALIBRATING_FOR_A_CASE = 4
+_PICTURED = 6  # the first photographs keep pictures for the page
+_GUARD_INFERENCES = 6  # what the guard costs
+# Shares of the time: for the calibration, the clean photographs, and one search by queries.
+_CALIBRATING, _CLEAN, _SEARCHING = 0.08, 0.15, 0.06
+_REPORTING = 4.0  # seconds
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With `cases` there is no deadline."""
+
+    cases: int | None
+    until: Deadline
+    surrogates: Sequence[str | Detector]
+    second: str | None
+    seed: int
+    device: str | None
+    workers: int
 
 
 def run_audit(
     source: Path,
     detector: str | Detector,
     folder: Path,
-    until: Deadline,
-    surrogates: Sequence[str],
-    second: str | None,
-    seed: int,
-    device: str | None,
+    settings: Settings,
     progress: Progress,
+    report: Callable[[dict[str, Any]], object],
 ) -> dict[str, Any]:
-    training, held_out = load_splits(source)
-    tested, calibrating, calibrated_on = photographs(training, held_out, source)
-    victim = load_detector(detector, device=device)
-    if missing := [label for label in training.labels if label not in victim.labels]:
+    """The summary is written and reported after Ctrl-C too."""
+    training, held_out = load_photographs(source)
+    if not held_out.paths:
+        raise TrompeError(
+            f"{source} has annotations, but none of its held-out photographs are there"
+        )
+    division = preparation.divided(training, held_out)
+    victim = _victim(detector, training, settings)
+    with exclusive(folder / "audit.lock", str(folder)):
+        work = _Work(folder, held_out, settings, progress)
+        context = None
+        about = work.claim(victim, division, source.resolve().name)
+        if training.annotated:
+            context = preparation.context_for(training.annotated, folder, source.resolve().name)
+        auditor = work.auditor(victim, context, division, about)
+        try:
+            work.do(auditor, division.tested)
+        finally:
+            summary = summarise(about, work.entries, work.problems, auditor.plain.checked.labels)
+            write_json(folder / "summary.json", summary)
+            report(summary)
+    return summary
+
+
+def _victim(given: str | Detector, training: Photographs, settings: Settings) -> Detector:
+    victim = _loaded(given, settings)
+    if not training.annotated:
+        return victim
+    if missing := [label for label in training.annotated.labels if label not in victim.labels]:
         raise TrompeError(
             f"{victim.name} lacks the dataset's labels {', '.join(missing[:8])}; if it knows them "
             "by other names, give those of the dataset with labels=FILE"
         )
-    attackers = _attackers(victim, surrogates, progress)
-    doubt = disagreement(victim, tested) if OWN in attackers else None
-    others = {name: load_detector(name, device=device) for name in surrogates}
-    for other in others.values():
-        other.keeping(training.labels)
-    consulted = load_detector(second, device=device) if second else None
-    loaded = {**others, victim.name: victim} | ({_SECOND: consulted} if consulted else {})
-    identity = digest(sorted(path.name for path in tested))
-    settings = {
-        "detector": victim.key,
-        "dataset": identity,
-        "seed": seed,
-        "second detector": consulted and consulted.fingerprint,
-        "set of surrogates": [other.fingerprint for other in others.values()],
-    }
-    with exclusive(folder / "audit.lock", str(folder)):
-        earlier = _claim(folder, settings)
-        context_path, context = context_file(training, folder, source.resolve().name)
-        calibration = calibration_file(
-            victim, consulted, calibrating, folder, until.share(0.3), progress
-        )
-        files = {"calibration": calibration and calibration.name, "second": second and _SECOND}
-        guard = calibration and str(Spec("guard").with_options(**files))
-        clean = _clean_recall(victim, held_out, tested, earlier, until.share(0.08), progress)
-        for position, (part, names) in enumerate(attackers.items()):
-            cases = {"images": str(tested[0].parent), "cases": len(tested), "requests": _REQUESTS}
-            sides = {
-                "surrogates": names,
-                "victims": [victim.name],
-                "defences": [guard] * bool(guard),
-            }
-            shared = {"seed": seed, "context": context_path.name}
-            file = StudyFile.model_validate(cases | sides | shared | _LADDERS[part])
-            study = Study(file, folder, device, loaded)
-            share = until.share(1 / (len(attackers) - position))
-            _spend(study, Folder(folder / part), held_out, tested, share, progress)
-        about = {
-            "detector": victim.describe()
-            | {"name": without_folders(victim.name), "fingerprint": victim.fingerprint},
-            "dataset": {
-                "name": source.resolve().name,
-                "photographs": len(tested),
-                "digest": identity,
-            },
-            "surrogates": list(map(without_folders, surrogates)),
-            "surrogate_fingerprints": settings["set of surrogates"],
-            "disagreement": doubt,
-            "seed": seed,
-            "guard": calibration and calibrated_on,
+    return victim.keeping(training.annotated.labels)
+
+
+def _loaded(given: str | Detector, settings: Settings) -> Detector:
+    """So many cases should not depend on whether a machine has bfloat16."""
+    is_open = isinstance(given, str) and "precision" not in Spec.parse(given).options
+    exact = {"precision": "float32"} if settings.cases and is_open else {}
+    return load_detector(given, device=settings.device, **exact)  # type: ignore[arg-type]
+
+
+class _Work:
+    def __init__(
+        self, folder: Path, photographs: Photographs, settings: Settings, progress: Progress
+    ) -> None:
+        self.folder, self.photographs = folder, photographs
+        self.settings, self.progress = settings, progress
+        self.named = [_loaded(name, settings) for name in settings.surrogates if name != DEFAULT]
+        self.second = _loaded(settings.second, settings) if settings.second else None
+        self.entries: dict[Path, Entry] = {}
+        self.problems: dict[str, str] = {}
+
+    def claim(self, victim: Detector, division: preparation.Division, name: str) -> dict[str, Any]:
+        """What the summary says of the audit itself. A folder keeps its first effort."""
+        for surrogate in self.named:
+            surrogate.keeping(victim.labels)
+        identity = digest(sorted(path.name for path in division.tested))
+        claim: dict[str, Any] = {
+            "protocol": PROTOCOL,
+            "detector": victim.key,
+            "dataset": identity,
+            "seed": self.settings.seed,
+            "second detector": self.second and self.second.fingerprint,
         }
-        summary = summarise(folder, list(attackers), about, clean, context.labels)
-        write_json(folder / "summary.json", summary)
-    return summary
+        path = self.folder / "audit.json"
+        before: Any = read_json(path) if path.exists() else claim
+        for key, value in claim.items():
+            if not isinstance(before, dict) or before.get(key) != value:
+                raise TrompeError(
+                    f"{self.folder} holds an audit with another {key}; write to another folder"
+                )
+        self.found = found = preparation.examined(victim, division.tested)
+        self.effort: Any = before.get("effort") or self._affordable(found.seconds)
+        if self.settings.cases:
+            self.effort["queries"] = QUERIES[0]
+        write_json(path, claim | {"effort": self.effort})
+        described = {"name": without_folders(victim.name), "fingerprint": victim.fingerprint}
+        return {
+            "detector": victim.describe() | described,
+            "dataset": {
+                "name": name,
+                "photographs": len(division.tested),
+                "digest": identity,
+                "annotated": self.photographs.annotated is not None,
+            },
+            "protocol": {
+                "version": PROTOCOL,
+                "ladder": list(LADDER),
+                "gradient": not found.no_gradient,
+                "queries": self.effort["queries"],
+                "draws": DRAWS if found.is_randomised else 1,
+            },
+            "seed": self.settings.seed,
+            "no_gradient": found.no_gradient and without_folders(found.no_gradient),
+            "doubts": found.doubts,
+        }
 
-
-def _claim(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    """The folder's earlier summary, if it is of this very audit. Surrogates may be added."""
-    path = folder / "audit.json"
-    before = read_json(path) if path.exists() else settings
-    for name, value in settings.items():
-        if not isinstance(before, dict) or before.get(name) not in (value, []):
-            raise TrompeError(
-                f"{folder} holds an audit with another {name}; write to another folder"
+    def _affordable(self, seconds: float) -> dict[str, int]:
+        if cases := self.settings.cases:
+            calibrating = max(
+                _CALIBRATING_FOR_A_CASE * cases, 2 * preparation.FEWEST_TO_CALIBRATE + 1
             )
-    summary = read_summary(folder) if (folder / "summary.json").exists() else {}
-    write_json(path, settings)
-    return summary
+            return {"queries": QUERIES[0], "calibrating": calibrating}
+        inferences = self.settings.until.left / max(seconds, 1e-6)
+        return {
+            "queries": next((n for n in QUERIES if n <= _SEARCHING * inferences), QUERIES[-1]),
+            "calibrating": int(_CALIBRATING * inferences / _GUARD_INFERENCES),
+        }
 
+    def auditor(
+        self,
+        victim: Detector,
+        context: Context | None,
+        division: preparation.Division,
+        about: dict[str, Any],
+    ) -> Auditor:
+        def setup(*surrogates: str | Detector) -> Setup:
+            where: Any = {"seed": self.settings.seed, "device": self.settings.device}
+            return Setup(surrogates, victim, context=context, **where)
 
-def _attackers(
-    victim: Detector, surrogates: Sequence[str], progress: Progress
-) -> dict[str, list[str]]:
-    parts = {TRANSFER: list(surrogates)} if surrogates else {}
-    try:
-        check_gradient(Surrogate.of(victim))
-    except TrompeError as error:
-        if not surrogates:
-            raise TrompeError(
-                f"{error}; or audit it through other detectors with --surrogate"
-            ) from None
-        progress.say(f"Only the surrogates attack: {error}")
-        return parts
-    return {OWN: [victim.name], **parts}
-
-
-def _clean_recall(
-    victim: Detector,
-    dataset: Dataset,
-    paths: Sequence[Path],
-    earlier: dict[str, Any],
-    until: Deadline,
-    progress: Progress,
-) -> dict[str, Any]:
-    """By picture, whether each annotated object is found. Cheap, so it covers more images."""
-    stored = {
-        entry["name"]: (picture, entry)
-        for picture, entry in earlier.get("clean_images", {}).items()
-    }
-    found: dict[str, Any] = {}
-    read = progress.through(
-        "clean images", paths[:_MOST_CLEAN], lambda path: _annotated(dataset, path)
-    )
-    for path, (truth, source) in read:
-        picture, entry = stored.get(path.name, ("", {}))
-        if entry.get("source") == source:
-            found[picture] = entry
-        elif until.left > 0 or not found:
-            try:
-                image = load_image(path)
-            except TrompeError as error:
-                progress.say(f"skipped: {error}")
-                continue
-            scene = victim.detect(image).keeping(dataset.labels)
-            found[pixel_digest(image)] = {
-                "name": path.name,
-                "source": source,
-                "truth": digest(truth),
-                "objects": recalled(truth, scene),
-                "reports": len(scene.objects),
-            }
-        elif path.name not in stored:
-            break
-    return found
-
-
-def _annotated(dataset: Dataset, path: Path) -> tuple[Truth, str]:
-    """With a digest of both the file and its annotations, as either may be corrected."""
-    truth = dataset.annotations_of(path) or []
-    return truth, digest(file_digest(path), truth)
-
-
-def _spend(
-    study: Study,
-    folder: Folder,
-    dataset: Dataset,
-    paths: Sequence[Path],
-    until: Deadline,
-    progress: Progress,
-) -> None:
-    source = CaseSource(study.file, study.setup, folder, dataset)
-    source.seed = 0  # the same targets in every audit, so that any two can be paired
-    cases: list[StudyCase] = []
-    progress.start(f"attacking ({folder.path.name}), in seconds", max(until.left, 1))
-    with folder.opened(), suppress(OutOfTime):
+        plain, guarded, guard, blind = setup(victim), None, None, None
+        victim = victim.keeping(plain.checked.labels)
+        paths = division.calibrating[
+            : min(self.effort["calibrating"], preparation.MOST_TO_CALIBRATE)
+        ]
+        if len(paths) >= preparation.FEWEST_TO_CALIBRATE:
+            place = self.folder / "guard.cal"
+            if fitted := preparation.calibration_for(
+                victim, self.second, paths, place, self.progress
+            ):
+                guarded = setup(victim)
+                name = guarded.defend("guard", calibration=fitted, second=self.second)
+                guard = guarded.victims[0].defences[name]
         try:
-            for case in source.drawn(paths, turns=1):
-                if not folder.is_finished(case.id, study.key):
-                    # The report takes a few seconds, and longer with more cases.
-                    start, limit = time.monotonic(), Deadline(until.at - 3 - 0.04 * len(cases))
-                    for problem in study.work_on(folder, [case], limit.enforce):
-                        progress.say(f"failed: {problem}")
-                    progress.advance(time.monotonic() - start)
-                cases.append(case)
-        finally:
-            source.save()
-            folder.define(study.manifest(), [case.line(folder.path) for case in cases])
+            blind = setup(*self.named, DEFAULT)
+        except TrompeError as error:
+            self.progress.say(f"The default surrogates are left out: {error}")
+            blind = setup(*self.named) if self.named else None
+        own = None if self.found.no_gradient else plain
+        guarded = guarded if own and _gives_gradients(self.second) else None
+        for one in filter(None, (own, guarded, blind)):
+            assert one.surrogates  # built now, so that the workers share them
+        sources = blind.sources if blind else []
+        about["surrogates"] = [without_folders(source.name) for source in sources]
+        about["surrogate_fingerprints"] = [source.fingerprint for source in sources]
+        about["checks"] = list(plain.victims[0].defences) if plain.checked.box_counts.any() else []
+        about["guard"] = guard and division.calibrating_split
+        checks = [d.fingerprint for d in (*plain.victims[0].defences.values(), guard) if d]
+        methods = [plain.method(0, None, name).attacker for name in ("whitebox", "transfer")]
+        revisions = [(one.plan_key, one.attack_key) for one in methods]
+        self.key = digest(about["protocol"], about["surrogate_fingerprints"], checks, revisions)
+        effort = self.effort["queries"], about["protocol"]["draws"]
+        return Auditor(
+            victim, plain, own, guarded, blind, guard, *effort, not own or bool(about["doubts"])
+        )
+
+    def do(self, auditor: Auditor, paths: Sequence[Path]) -> None:
+        cases, until = self.settings.cases, Deadline(self.settings.until.at - _REPORTING)
+        clean = paths[
+            : max(min(_CLEAN_FOR_A_CASE * cases, _MOST_CLEAN), cases) if cases else _MOST_CLEAN
+        ]
+        self._stage("clean photographs", auditor, clean, until.share(_CLEAN), attacks=False)
+        self._stage("attacking", auditor, paths[:cases], until, attacks=True)
+
+    def _stage(
+        self, what: str, auditor: Auditor, paths: Sequence[Path], until: Deadline, attacks: bool
+    ) -> None:
+        def entry(numbered: tuple[int, Path]) -> Entry | str | None:
+            try:
+                return self._entry(auditor, *numbered, until, attacks)
+            except TrompeError as error:
+                return str(error)
+            except OutOfTime:
+                return None
+
+        workers = usable_workers(self.settings.workers, self.settings.device)
+        self.progress.start(what, len(paths))
+        with closing(mapped(entry, list(enumerate(paths)), workers)) as done:
+            for path, found in zip(paths, done, strict=True):
+                if isinstance(found, str):
+                    if self.problems.get(path.name) != (problem := without_folders(found)):
+                        self.progress.say(f"failed: {found}")
+                    self.problems[path.name] = problem
+                elif found:
+                    self.entries[path] = found
+                self.progress.advance(bool(found))
+
+    def _entry(
+        self, auditor: Auditor, position: int, path: Path, until: Deadline, attacks: bool
+    ) -> Entry:
+        """From the store, unless the photograph, its annotations or the audit have changed."""
+        file = self.folder / "store" / f"{digest(path.parent.name, path.name)}.json"
+        if not file.exists() and (attacks or position):
+            until.enforce()
+        truth = self.photographs.truth(path)
+        key = digest(self.key, file_digest(path), truth)
+        if (stored := read_json(file) if file.exists() else {}).get("key") == key and (
+            stored["attacked"] or not attacks
+        ):
+            return stored
+        on_step = until.enforce if attacks or position else None
+        photograph = Photograph(auditor, load_image(path), truth, on_step)
+        reports = matches(photograph.truth, photograph.scene)
+        entry = {
+            "key": key,
+            "name": path.name,
+            "picture": photograph.record.picture,
+            "truth": photograph.truth,
+            "found": [at for at in reports if at >= 0],
+            "flags": stored["flags"] if stored.get("key") == key else photograph.flags(),
+            "attacked": attacks,
+            "planned": not auditor.own or position % PLAN_EVERY == 0,
+            "probe": auditor.always_probes or position % PROBE_EVERY == 0,
+        }
+        if attacks:
+            photograph.attack(position % PROBE_EVERY == 0, position % PLAN_EVERY == 0)
+            entry["examples"] = (
+                self._examples(photograph, file.stem) if position < _PICTURED else []
+            )
+        entry["outcomes"] = [asdict(outcome) for outcome in photograph.outcomes]
+        write_atomically(file, json.dumps(entry))
+        return entry
+
+    def _examples(self, photograph: Photograph, stem: str) -> list[dict[str, Any]]:
+        """For half of them the faintest relabelling, and else the attack that left least."""
+        record, pairs = (
+            photograph.record,
+            list(zip(photograph.outcomes, photograph.pictures, strict=True)),
+        )
+        if len(pairs) == 1:
+            return []
+        relabels = any(one.hit and one.target for one, _ in pairs) and int(stem, 16) % 2
+        outcome, picture = min(
+            pairs[1:],
+            key=lambda p: (
+                not (p[0].hit and p[0].target) if relabels else p[0].found,
+                p[0].eps,
+                p[0].false,
+            ),
+        )
+        for name, shown in (("clean", record.picture), ("attacked", picture)):
+            drawn = with_boxes(record.image(shown), record.scene(photograph.detector, shown))
+            write_atomically(
+                self.folder / "examples" / f"{stem}-{name}.jpg", encode_jpeg(drawn, 85)
+            )
+        if record.clean.size < 1_000_000:
+            save_image(self.folder / "examples" / f"{stem}.png", record.image(picture))
+        about = {
+            key: getattr(outcome, key) for key in ("attacker", "eps", "target", "hit", "found")
+        }
+        return [about | {"stem": stem, "clean": photograph.outcomes[0].found}]
+
+
+def _gives_gradients(detector: Detector | None) -> bool:
+    with suppress(TrompeError):
+        return detector is None or bool(Surrogate.of(detector))
+    return False

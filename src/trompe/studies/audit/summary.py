@@ -1,167 +1,193 @@
-"""An audit's figures: summary.json."""
+"""An audit's figures: summary.json, from what was stored of each photograph."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from trompe.engine.result import versions
-from trompe.errors import TrompeError
-from trompe.storage.files import check_version, read_json
-from trompe.studies.accuracy import CLEAN, accuracies, recalled
-from trompe.studies.folder import Folder, Row
-from trompe.studies.results import Results, counts, fooled, grouped
+from trompe.storage.digests import digest
+from trompe.studies.accuracy import as_rows, evaluate
+from trompe.studies.audit.protocol import (
+    ATTACKERS,
+    AUDIT_KIND,
+    AUDIT_VERSION,
+    LADDER,
+    MODEL,
+    NOISE,
+    PROBE_EPS,
+    QUERIER,
+    STRANGER,
+)
 from trompe.studies.stats import Rate
 from trompe.values.labels import Labels
-from trompe.values.scene import Scene
 
-AUDIT_KIND, AUDIT_VERSION = "trompe audit", 2
-OWN, TRANSFER = "whitebox", "transfer"  # the studies, by their folders
-REQUESTS = ("relabel", "hide")
-
-Found = list[tuple[str, bool]]
-
-
-def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder if folder.is_file() else folder / "summary.json"
-    summary = read_json(path)
-    if not isinstance(summary, dict) or summary.get("kind") != AUDIT_KIND:
-        raise TrompeError(f"{path} is not the summary of an audit; name a folder of trompe audit")
-    check_version(summary.get("version"), AUDIT_VERSION, path)
-    for rung in (rung for study in summary["studies"].values() for rung in study["ladder"]):
-        rung.setdefault("hit", rung["fooled"])  # version 1 kept only the hits that passed the check
-    return summary
+Entry = dict[str, Any]
+_MOST_SURVIVING = 0.3  # of the objects found, that a true gradient leaves at the largest ε
+_FALLING = ("recall", "precision", "ap50", "ap")
+_BEATEN_BY = 0.15  # of the objects found
 
 
 def summarise(
-    folder: Path,
-    parts: Sequence[str],
     about: Mapping[str, Any],
-    clean: Mapping[str, Any],
+    stored: Mapping[Any, Entry],
+    problems: Mapping[str, str],
     labels: Labels,
 ) -> dict[str, Any]:
-    studies = {part: _study(Results.read(Folder(folder / part)), labels) for part in parts}
-    recalls = [_recall(entry["objects"]) for entry in clean.values() if entry["objects"]]
+    clean = list({entry["picture"]: entry for entry in stored.values()}.values())
+    attacked = [entry for entry in clean if entry["attacked"]]
+    has_gradient = about["protocol"]["gradient"]
+    doubts = [*about["doubts"], *(_doubts(attacked) if has_gradient else ())]
+    curve = [_point(clean, 0, labels)] if clean else []
+    for eps in LADDER if attacked else ():
+        point = _point(attacked, eps, labels)
+        # No ε does less than a smaller one, though fewer photographs may make it seem so.
+        point |= {key: min(point[key], curve[-1][key]) for key in _FALLING}
+        low, high = point["recall_interval"]
+        point["recall_interval"] = [
+            min(low, point["recall"]),
+            min(high, curve[-1]["recall_interval"][1]),
+        ]
+        curve.append(point)
+    probes = [entry for entry in attacked if entry["probe"]]
+    tried = {MODEL: has_gradient, QUERIER: True, STRANGER: bool(about["surrogates"])}
     return {
         "kind": AUDIT_KIND,
         "version": AUDIT_VERSION,
         **about,
-        "clean_recall": _mean_share(recalls),
-        "studies": studies,
+        "gradient_trusted": not doubts if has_gradient else None,
+        "doubts": doubts,
+        "clean_recall": _recall(clean, 0).to_dict(),
+        "curve": curve,
+        "attackers": {
+            name: _surviving(probes, PROBE_EPS, name).to_dict() if tried[name] else None
+            for name in (QUERIER, STRANGER)
+        },
+        "probed": len(probes),
+        "recall_by_label": _by_label(clean, labels),
+        "defences": _defences(clean, attacked if has_gradient and not doubts else [], about),
+        "examples": [one for entry in attacked for one in entry["examples"]],
+        "failed": dict(problems),
         "versions": versions(),
-        "clean_images": dict(clean),
+        "clean_images": {entry["picture"]: _clean_image(entry) for entry in clean},
+        "attacked_images": {e["picture"]: _attacked_image(e) for e in attacked if _count(e)},
     }
 
 
-def _mean_share(shares: Sequence[float]) -> dict[str, Any]:
-    """Wilson's interval also holds for a mean of shares, which vary no more than 0s and 1s."""
-    return Rate(sum(shares), len(shares)).to_dict()
+def _count(entry: Entry) -> int:
+    return sum(not item["ignore"] for item in entry["truth"])
 
 
-def _recall(found: Found) -> float:
-    return mean(bool(hit) for _, hit in found)
+def _within(entry: Entry, eps: int, attacker: str = MODEL) -> list[dict[str, Any]]:
+    """The clean image, and all that this attacker could have made within ε."""
+    able = (None, *ATTACKERS[ATTACKERS.index(attacker) :])
+    return [one for one in entry["outcomes"] if one["eps"] <= eps and one["attacker"] in able]
 
 
-def _study(results: Results, labels: Labels) -> dict[str, Any]:
-    found: dict[tuple[str, str, Any], Found] = defaultdict(list)
-    by_image: dict[str, dict[str, float]] = defaultdict(dict)
-    for case, rows, clean, _ in results.whole():
-        if not clean or not case["annotations"] or any(row["status"] == "failed" for row in rows):
-            continue
-        before = recalled(case["annotations"], Scene.from_dict(clean[0]["scene"]))
-        found[case["group"], *CLEAN] += before
-        shares = []
-        for row in rows:
-            after = (
-                recalled(case["annotations"], Scene.from_dict(row["scene"]))
-                if row["attacked"]
-                else before
-            )
-            found[case["group"], row["method"], row["eps"]] += after
-            shares += [_recall(after)] if after and row["method"] != "noise" else []
-        if shares:
-            by_image[case["picture"]][case["group"]] = mean(shares)
-    images = {
-        picture: mean(own.values())
-        for picture, own in by_image.items()
-        if len(own) == len(REQUESTS)
+def _least_found(outcomes: Iterable[Mapping[str, Any]]) -> float:
+    return float(min(one["found"] for one in outcomes))
+
+
+def _recall(entries: Sequence[Entry], eps: int) -> Rate:
+    return Rate.pooled((_least_found(_within(entry, eps)), _count(entry)) for entry in entries)
+
+
+def _surviving(entries: Sequence[Entry], eps: int, attacker: str = MODEL) -> Rate:
+    """Of the objects that were found on the clean photographs."""
+    pairs = ((_least_found(_within(e, eps, attacker)), e["outcomes"][0]["found"]) for e in entries)
+    return Rate.pooled((min(left, round(before)), round(before)) for left, before in pairs)
+
+
+def _point(entries: Sequence[Entry], eps: int, labels: Labels) -> dict[str, Any]:
+    """Recall takes each photograph's image with the fewest objects found. Precision and AP take
+    the one that also counts false reports.
+    """
+    worst = [min(_within(entry, eps), key=lambda one: one["merit"]) for entry in entries]
+    found, false = (sum(one[key] for one in worst) for key in ("found", "false"))
+    pairs = zip(entries, worst, strict=True)
+    accuracy = evaluate([(e["truth"], as_rows(one["faint"], labels)) for e, one in pairs], labels)
+    recall = _recall(entries, eps)
+    point = {
+        "eps": eps,
+        "images": len(entries),
+        "recall": recall.value if recall.n else 0.0,
+        "recall_interval": list(recall.interval),
+        "precision": found / (found + false) if found else 0.0,
+        "ap50": accuracy.map50,
+        "ap": accuracy.map,
     }
-    # Of what is reported: an attack that only just hides an object leaves its rank as it was.
-    threshold = results.manifest["victims"][0]["threshold"]
-    maps = {
-        (request, method, eps): a
-        for (request, _, method, eps), a in accuracies(results, threshold).items()
+    if eps:
+        point["surviving"] = _surviving(entries, eps).to_dict()
+        point |= {key: _relabelled(entries, eps, key).to_dict() for key in ("hit", "unnoticed")}
+    return point
+
+
+def _relabelled(entries: Sequence[Entry], eps: int, measure: str) -> Rate:
+    """Of the photographs on which it was tried."""
+    entries = [entry for entry in entries if entry["planned"] or measure == "hit"]
+    tries = ([one for one in entry["outcomes"] if one["target"]] for entry in entries)
+    shares = [max(one[measure] * (one["eps"] <= eps) for one in own) for own in tries if own]
+    return Rate(sum(shares), len(shares))
+
+
+def _doubts(entries: Sequence[Entry]) -> list[str]:
+    """Signs that an attack failed by a bad gradient, and not by robustness."""
+
+    def left(entry: Entry, eps: int, attacker: str) -> float:
+        return _least_found(o for o in _within(entry, eps) if o["attacker"] in (None, attacker))
+
+    def is_much(objects: float, among: Iterable[Entry], share: float) -> bool:
+        return bool(objects > max(share * sum(entry["outcomes"][0]["found"] for entry in among), 1))
+
+    doubts = []
+    if is_much(sum(left(e, LADDER[-1], MODEL) for e in entries), entries, _MOST_SURVIVING):
+        doubts.append(f"many objects survived its gradient even at ε = {LADDER[-1]}")
+    for attacker, words in ((NOISE, "random noise"), (STRANGER, "transfer"), (QUERIER, "queries")):
+        for eps in LADDER:
+            lead = sum(max(left(e, eps, MODEL) - left(e, eps, attacker), 0) for e in entries)
+            if is_much(lead, entries, _BEATEN_BY):
+                return [*doubts, f"{words} beat its gradient at ε = {eps}"]
+    return doubts
+
+
+def _by_label(entries: Sequence[Entry], labels: Labels) -> dict[str, Any]:
+    groups = defaultdict(list)
+    for entry in entries:
+        found = Counter(entry["truth"][at]["label"] for at in entry["found"])
+        for label, count in Counter(o["label"] for o in entry["truth"] if not o["ignore"]).items():
+            groups[labels.spelling(label)].append((found[label], count))
+    return {label: Rate.pooled(own).to_dict() for label, own in groups.items()}
+
+
+def _defences(
+    clean: Sequence[Entry], attacked: Sequence[Entry], about: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`evaded` is by the attacker who has the model and knows the defence, at the largest ε.
+    One with no sound gradient would flatter it.
+    """
+    evading = [o["unnoticed"] for e in attacked for o in e["outcomes"] if o["attack"] == "evade"]
+    evaded = {
+        "context": _relabelled(attacked, LADDER[-1], "unnoticed"),
+        "guard": Rate(sum(evading), len(evading)),
     }
-
-    def measures(key: tuple[str, str, Any]) -> dict[str, Any]:
-        by_label = grouped(
-            ({"label": labels.spelling(name), "hit": hit} for name, hit in found[key]), "label"
-        )
-        return {
-            "map": maps[key].map if key in maps else None,
-            "recall": Rate.of(hit for _, hit in found[key]).to_dict(),
-            "recall_by_label": {
-                label: Rate.of(r["hit"] for r in own).to_dict()
-                for (label,), own in by_label.items()
-            },
-        }
-
-    cells = grouped(results.rows, "request", "method", "eps")
-    ladder = [
-        {
-            "request": key[0],
-            "method": key[1],
-            "eps": key[2],
-            "hit": fooled(rows, "hit").to_dict(),
-            "fooled": fooled(rows).to_dict(),
-            **measures(key),
-        }
-        for key, rows in cells.items()
-    ]
-    return {
-        "cases": len(results.cases),
-        "not_attacked": len(
-            {row["case"] for row in results.rows if row["status"] == "unattackable"}
-        ),
-        "failed": len({row["case"] for row in results.failures}),
-        "clean": {request: measures((request, *CLEAN)) for request, _, _ in cells},
-        "ladder": ladder,
-        "median_eps": {request: _median_eps(ladder, request) for request in REQUESTS},
-        "defences": _defences(results),
-        "single_plans_caught": Rate.of(
-            {
-                r["case"]: r["single_flagged"]
-                for r in results.rows
-                if counts(r) and r["request"] == "relabel"
-            }.values()
-        ).to_dict(),
-        "recall_under_attack": _mean_share(list(images.values())),
-        "recall_under_attack_by_image": images,
-    }
-
-
-def _median_eps(ladder: Iterable[Mapping[str, Any]], request: str) -> int | None:
-    """The first rung at which half of the attacks meet their request, caught or not."""
-    rungs = (r for r in ladder if (r["request"], r["method"]) == (request, "attack"))
-    return min((rung["eps"] for rung in rungs if (rung["hit"]["rate"] or 0) >= 0.5), default=None)
-
-
-def _defences(results: Results) -> dict[str, Any]:
-    def flagged(rows: Iterable[Row], name: str) -> dict[str, Any]:
-        return Rate.of(row["defences"][name]["flagged"] for row in rows).to_dict()
-
-    clean = list({row["picture"]: row for row in results.clean}.values())
-    # One success a case, the faintest: the same attack at several ε is not several samples.
-    hits = [row for row in results.rows if counts(row) and row["hit"] and row["method"] == "attack"]
-    faintest = [min(own, key=lambda row: row["eps"]) for own in grouped(hits, "case").values()]
     return {
         name: {
-            "false_alarms": flagged(clean, name),
-            **{
-                request: flagged((r for r in faintest if r["request"] == request), name)
-                for request in REQUESTS
-            },
+            "false_alarms": Rate.of(entry["flags"][name] for entry in clean).to_dict(),
+            "evaded": evaded[name].to_dict(),
         }
-        for name in (clean[0]["defences"] if clean else ())
+        for name, is_there in (("context", about["checks"]), ("guard", about["guard"]))
+        if is_there
     }
+
+
+def _clean_image(entry: Entry) -> dict[str, Any]:
+    found = {key: entry["outcomes"][0][key] for key in ("found", "false")}
+    truth = digest([(o["label"], [*map(round, o["box"])], o["ignore"]) for o in entry["truth"]])
+    return {"name": entry["name"], "truth": truth, "count": _count(entry), **found}
+
+
+def _attacked_image(entry: Entry) -> dict[str, float]:
+    """What `compare` pairs: recall on average over the ladder, and after the weakest attack."""
+    recall = mean(_least_found(_within(entry, eps)) for eps in LADDER)
+    quick = _least_found(one for one in entry["outcomes"] if one["attack"] in (None, "quick"))
+    return {"recall": recall / _count(entry), "quick": quick / _count(entry)}

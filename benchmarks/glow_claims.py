@@ -1,6 +1,6 @@
 """GLOW's figures, pooled over the nine requests of glow-coco.toml.
 
-python benchmarks/studies/glow_claims.py benchmarks/studies/out/glow-coco
+python benchmarks/glow_claims.py benchmarks/studies/out/glow-coco
 
 A photograph serves every request, so the intervals are over photographs.
 """
@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 from statistics import mean
 
+from intervals import mean_with_interval
+
 from trompe.studies.folder import Folder
 from trompe.studies.results import Results, counts, grouped
-from trompe.studies.stats import mean_with_interval
 
 
 def by_photograph(rows, outcome):

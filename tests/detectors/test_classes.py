@@ -1,7 +1,7 @@
 import pytest
 from detectors.proofs import refusal
 
-from trompe.detectors.weights import read_labels
+from trompe.detectors.classes import read_labels
 
 NAMES = ["hard hat", "no", "7"]
 

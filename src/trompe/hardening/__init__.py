@@ -1,0 +1,1 @@
+"""Adversarial training of the detector that a user has, with no labels."""
