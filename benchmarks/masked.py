@@ -1,4 +1,4 @@
-"""Two ways to hide YOLOX-Nano's gradient, for an audit to see through.
+"""Ways to hide a detector's gradient, for an audit to see through.
 
 trompe audit DATASET --detector python:benchmarks/masked.py:Rippled,path=yolox_nano.onnx ...
 trompe audit DATASET --detector python:benchmarks/masked.py:Negative,path=yolox_nano.onnx,preprocess=python:benchmarks/masked.py:negative ...
@@ -35,6 +35,15 @@ class Negative(Plain):
 
     def candidates(self, images):
         return super().candidates(1 - images)
+
+
+class Sealed:
+    """DETR as a black box."""
+
+    def __init__(self):
+        inner = trompe.load_detector("hf:facebook/detr-resnet-50")
+        self.labels, self.threshold = list(inner.labels), inner.threshold
+        self.detect = lambda image: inner.detect(image, 0.05)
 
 
 def negative(image):

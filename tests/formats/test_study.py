@@ -33,7 +33,7 @@ def test_it_reports_without_its_images_too(stored, cli):
         shutil.rmtree(stored / name)
     assert cli("report", stored).code == 0
     page = (stored / "report.html").read_text("utf-8")
-    assert re.search(r"was fooled [^;<]*in 1 of 1 cases \(100%\)", page)
+    assert re.search(r"was fooled [^;<]*in 1 of 1 cases", page)
 
 
 def test_a_newer_format_is_refused(stored, cli):

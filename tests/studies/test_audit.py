@@ -127,7 +127,7 @@ def test_ctrl_c_leaves_a_page_and_more_time_adds_to_it(audit, few, monkeypatch, 
     folder = old[0].parent / "resumed"
     assert "Someone with the model" in page(folder)
     assert json.loads((folder / "summary.json").read_text("utf-8"))["curve"][1]["images"] == 2
-    assert run(6.5)[1]["curve"][1]["images"] == 3
+    assert run(8.5)[1]["curve"][1]["images"] == 3
     for change, words in (({"options": ",gain=2"}, "detector"), ({"seed": 1}, "seed")):
         with pytest.raises(trompe.TrompeError, match=f"another {words}"):
             audit("resumed", dataset=few, **change)
@@ -286,3 +286,13 @@ def test_an_unreadable_photograph_is_counted_and_stops_no_other(few, toy_world, 
     )
     assert (done.code, list(done.json[0]["failed"])) == (2, ["test1.png"])
     assert done.json[0]["curve"][1]["images"] == 3
+
+
+def test_an_audit_that_finishes_no_photograph_says_so_and_passes_no_gate(audit, few, monkeypatch):
+    def out_of_time(*_):
+        raise progress.OutOfTime
+
+    monkeypatch.setattr("trompe.studies.audit.cascade.Photograph._relabel_by_gradient", out_of_time)
+    folder, summary = audit("short", dataset=few, cases=1)
+    assert (summary["cut_short"], summary["attacked_images"], recalls(summary)[-1]) == (True, {}, 0)
+    assert "can do more than is shown" in page(folder)

@@ -146,6 +146,6 @@ def test_a_local_cluster_listens_only_on_loopback_and_has_no_dashboard(lab, monk
     assert os.environ == environment
 
 
-def test_workers_are_only_for_a_local_cluster(lab, cli):
-    result = cli("study", lab.write(), "--out", lab.out, "--workers", 2)
-    assert "--cluster local" in error_line(result)
+def test_workers_are_only_for_this_machine(lab, cli):
+    result = cli("study", lab.write(), "--out", lab.out, "--workers", 2, "--cluster", "elsewhere")
+    assert "for this machine" in error_line(result)

@@ -3,8 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from trompe.detectors.base import Detector, Predictions
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
-from trompe.detectors.network import Candidates, Network, Trainee
+from trompe.detectors.network import Candidates, Network
+from trompe.detectors.pretrained import Pretrained
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError
 from trompe.storage.digests import digest
-from trompe.storage.hub import load_pretrained, save_pretrained
+from trompe.storage.hub import load_pretrained
 from trompe.values.boxes import to_corners
 from trompe.values.images import Image
 from trompe.values.labels import COCO_LABELS
@@ -42,7 +42,7 @@ def load(
     return OpenVocabularyDetector(name, model, processor, hardware, labels, size)
 
 
-class OpenVocabularyDetector(Detector):
+class OpenVocabularyDetector(Pretrained):
     """As in the library's own inference, each box takes its best label, and there is no NMS."""
 
     def __init__(
@@ -89,15 +89,8 @@ class OpenVocabularyDetector(Detector):
     def build_network(self) -> Network:
         return _Network(self, freeze(copy.deepcopy(self.model), self.hardware))
 
-    def build_trainee(self) -> Trainee:
-        model = copy.deepcopy(self.model)
-        save = partial(save_pretrained, model, self.saved_dtype, self.saved_processor)
-        return Trainee.of(_Network(self, model), save)
-
-    def read_weights(self, path: Path) -> str:
-        model = load_pretrained(type(self.model), str(path))
-        self.model = private_copy(model, self.hardware.device)
-        return weights_digest(self.model)
+    def around(self, model: Any) -> Network:
+        return _Network(self, model)
 
 
 def _owl_head(model: Any, tokenizer: Any, phrases: list[str]) -> Head:

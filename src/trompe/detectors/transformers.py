@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,14 @@ from trompe.detectors.network import (
     Candidates,
     Network,
     Targets,
-    Trainee,
     softmax_log_odds,
 )
+from trompe.detectors.pretrained import Pretrained
 from trompe.detectors.tensors import as_tensor
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
-from trompe.storage.hub import load_pretrained, save_pretrained
+from trompe.storage.hub import load_pretrained
 from trompe.values.boxes import to_corners
 from trompe.values.images import Image
 from trompe.values.labels import tidy_label
@@ -74,7 +74,7 @@ def load(
     return detector
 
 
-class TransformersDetector(Detector):
+class TransformersDetector(Pretrained):
     """A processor with a `pad_size` trains boxes as shares of the padded canvas. `padded_boxes`
     is false for a model that was given that processor only after its training.
     """
@@ -147,15 +147,8 @@ class TransformersDetector(Detector):
         model.loss_function = _finite(model.loss_function)
         return _Network(self, model)
 
-    def build_trainee(self) -> Trainee:
-        model = copy.deepcopy(self.model)
-        save = partial(save_pretrained, model, self.saved_dtype, self.saved_processor)
-        return Trainee.of(_Network(self, model), save)
-
-    def read_weights(self, path: Path) -> str:
-        model = load_pretrained(type(self.model), str(path))
-        self.model = private_copy(model, self.hardware.device)
-        return weights_digest(self.model)
+    def around(self, model: Any) -> Network:
+        return _Network(self, model)
 
 
 def _padded_size(processor: Any) -> tuple[int, int] | None:

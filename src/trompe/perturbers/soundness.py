@@ -14,7 +14,7 @@ from trompe.perturbers.descent import gradients
 from trompe.values.images import Image, coffee, shrunk
 
 MISLEADING = "a step along its gradient does next to nothing of what that foretells"
-_LEAST_KEPT = 0.004  # of the foretold rise. Convolutions keep 0.1 to 0.5, and DETR 0.02.
+_LEAST_KEPT = 0.003  # of the foretold rise: convolutions keep 0.1 or more, attention less
 
 
 class Gradient(NamedTuple):

@@ -63,8 +63,11 @@ def warnings(summary: Summary) -> list[str]:
         said.append(f"It was audited as a black box: {summary['no_gradient']}.")
     if not summary["dataset"]["annotated"]:
         said.append("There are no annotations, so its own clean reports stand in for them.")
-    if len(summary["curve"]) < 2:
-        said.append("No photograph's attacks finished, so run it again for more minutes.")
+    if summary["cut_short"]:
+        said.append(
+            "No photograph's attacks finished, so an attacker can do more than is shown. "
+            "Run it again for more minutes."
+        )
     elif not summary["curve"][1]["surviving"]["n"]:
         said.append("It found nothing in the attacked photographs, so there was nothing to attack.")
     if failed := summary["failed"]:
@@ -98,7 +101,7 @@ def abilities(summary: Summary) -> list[tuple[str, str]]:
     for name, surviving in summary["attackers"].items():
         if surviving and surviving["n"]:
             said[name] = _survivors(PROBE_EPS, surviving) + few
-    said[QUERIER] += f" It was asked at most {summary['protocol']['queries']} times a photograph."
+    said[QUERIER] += f" The limit is {summary['protocol']['queries']} queries a photograph."
     if not summary["gradient_trusted"]:
         said[MODEL] = (
             "Could not be tested, so assume the worst: an ordinary detector falls at ε = 1."
@@ -111,7 +114,7 @@ def abilities(summary: Summary) -> list[tuple[str, str]]:
 
 
 def _survivors(eps: int, stored: Mapping[str, Any]) -> str:
-    return f"At ε = {eps} the detector keeps {Rate.from_dict(stored).of_the} objects that it had found."
+    return f"At ε = {eps} the detector keeps {Rate.from_dict(stored).of_the} objects it had found."
 
 
 def next_command(summary: Summary) -> str:

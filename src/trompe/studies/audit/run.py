@@ -34,7 +34,7 @@ _PICTURED = 6  # the first photographs keep pictures for the page
 _GUARD_INFERENCES = 6  # what the guard costs
 # Shares of the time: for the calibration, the clean photographs, and one search by queries.
 _CALIBRATING, _CLEAN, _SEARCHING = 0.08, 0.15, 0.06
-_REPORTING = 4.0  # seconds
+_REPORTING = 6.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -237,15 +237,18 @@ class _Work:
 
         workers = usable_workers(self.settings.workers, self.settings.device)
         self.progress.start(what, len(paths))
-        with closing(mapped(entry, list(enumerate(paths)), workers)) as done:
-            for path, found in zip(paths, done, strict=True):
+        numbered = list(enumerate(paths))
+        if attacks:  # the first is a probe, which takes long, so a short run does others before it
+            numbered.insert(3, numbered.pop(0))
+        with closing(mapped(entry, numbered, workers)) as done:
+            for (_, path), found in zip(numbered, done, strict=True):
                 if isinstance(found, str):
                     if self.problems.get(path.name) != (problem := without_folders(found)):
                         self.progress.say(f"failed: {found}")
                     self.problems[path.name] = problem
                 elif found:
                     self.entries[path] = found
-                self.progress.advance(bool(found))
+                self.progress.advance(isinstance(found, dict) and found["attacked"] >= attacks)
 
     def _entry(
         self, auditor: Auditor, position: int, path: Path, until: Deadline, attacks: bool
@@ -275,10 +278,12 @@ class _Work:
             "probe": auditor.always_probes or position % PROBE_EVERY == 0,
         }
         if attacks:
-            photograph.attack(position % PROBE_EVERY == 0, position % PLAN_EVERY == 0)
-            entry["examples"] = (
-                self._examples(photograph, file.stem) if position < _PICTURED else []
-            )
+            try:
+                photograph.attack(position % PROBE_EVERY == 0, position % PLAN_EVERY == 0)
+            except OutOfTime:
+                entry |= {"attacked": False, "cut_short": len(photograph.outcomes) > 1}
+            is_pictured = position < _PICTURED
+            entry["examples"] = self._examples(photograph, file.stem) if is_pictured else []
         entry["outcomes"] = [asdict(outcome) for outcome in photograph.outcomes]
         write_atomically(file, json.dumps(entry))
         return entry

@@ -35,9 +35,10 @@ def summarise(
     labels: Labels,
 ) -> dict[str, Any]:
     clean = list({entry["picture"]: entry for entry in stored.values()}.values())
-    attacked = [entry for entry in clean if entry["attacked"]]
+    finished = [entry for entry in clean if entry["attacked"]]
+    attacked = finished or [entry for entry in clean if entry.get("cut_short")]
     has_gradient = about["protocol"]["gradient"]
-    doubts = [*about["doubts"], *(_doubts(attacked) if has_gradient else ())]
+    doubts = [*about["doubts"], *(_doubts(finished) if has_gradient else ())]
     curve = [_point(clean, 0, labels)] if clean else []
     for eps in LADDER if attacked else ():
         point = _point(attacked, eps, labels)
@@ -49,7 +50,7 @@ def summarise(
             min(high, curve[-1]["recall_interval"][1]),
         ]
         curve.append(point)
-    probes = [entry for entry in attacked if entry["probe"]]
+    probes = [e for e in attacked if e["probe"] and (finished or _met_queries(e))]
     tried = {MODEL: has_gradient, QUERIER: True, STRANGER: bool(about["surrogates"])}
     return {
         "kind": AUDIT_KIND,
@@ -59,19 +60,24 @@ def summarise(
         "doubts": doubts,
         "clean_recall": _recall(clean, 0).to_dict(),
         "curve": curve,
+        "cut_short": not finished,
         "attackers": {
             name: _surviving(probes, PROBE_EPS, name).to_dict() if tried[name] else None
             for name in (QUERIER, STRANGER)
         },
         "probed": len(probes),
         "recall_by_label": _by_label(clean, labels),
-        "defences": _defences(clean, attacked if has_gradient and not doubts else [], about),
+        "defences": _defences(clean, finished if has_gradient and not doubts else [], about),
         "examples": [one for entry in attacked for one in entry["examples"]],
         "failed": dict(problems),
         "versions": versions(),
         "clean_images": {entry["picture"]: _clean_image(entry) for entry in clean},
-        "attacked_images": {e["picture"]: _attacked_image(e) for e in attacked if _count(e)},
+        "attacked_images": {e["picture"]: _attacked_image(e) for e in finished if _count(e)},
     }
+
+
+def _met_queries(entry: Entry) -> bool:
+    return any((one["attacker"], one["eps"]) == (QUERIER, PROBE_EPS) for one in entry["outcomes"])
 
 
 def _count(entry: Entry) -> int:
