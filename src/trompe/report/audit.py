@@ -101,7 +101,8 @@ def abilities(summary: Summary) -> list[tuple[str, str]]:
     for name, surviving in summary["attackers"].items():
         if surviving and surviving["n"]:
             said[name] = _survivors(PROBE_EPS, surviving) + few
-    said[QUERIER] += f" The limit is {summary['protocol']['queries']} queries a photograph."
+    limit = f" The limit is {summary['protocol']['queries']} queries a photograph."
+    said[QUERIER] += limit * bool(probed)
     if not summary["gradient_trusted"]:
         said[MODEL] = (
             "Could not be tested, so assume the worst: an ordinary detector falls at ε = 1."
