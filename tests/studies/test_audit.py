@@ -296,3 +296,10 @@ def test_an_audit_that_finishes_no_photograph_says_so_and_passes_no_gate(audit, 
     folder, summary = audit("short", dataset=few, cases=1)
     assert (summary["cut_short"], summary["attacked_images"], recalls(summary)[-1]) == (True, {}, 0)
     assert "can do more than is shown" in page(folder)
+
+
+def test_an_audit_inside_its_bare_folder_is_not_taken_for_photographs(few, toy_world):
+    (few / "test/_annotations.coco.json").unlink()
+    bare = (few / "test").rename(few.parent / "bare")
+    first, again = (trompe.audit(bare, toy_world.detector, bare / "audit", cases=1) for _ in "ab")
+    assert first == again

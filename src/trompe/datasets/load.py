@@ -52,7 +52,12 @@ def load_photographs(path: Path) -> tuple[Photographs, Photographs]:
     try:
         splits = load_splits(path)
     except _NoAnnotations:
-        if not (paths := Tree(path).files(*SUFFIXES)):
+        tree = Tree(path)
+        # Our own results may lie inside the folder, and their pictures are not its photographs.
+        results = {page.parent for page in tree.files(".html") if page.name == "report.html"} - {
+            path
+        }
+        if not (paths := [one for one in tree.files(*SUFFIXES) if results.isdisjoint(one.parents)]):
             raise TrompeError(f"{path} holds no photographs and no annotations") from None
         return shuffled(paths, None), shuffled(paths, None)
     training, held_out = (shuffled(map(d.image_path, range(len(d))), d) for d in splits)
