@@ -203,8 +203,10 @@ def assert_is_hardened_and_saved(detector, folder, load, image=PHOTO, score=2e-3
     loss = trainer.step(canvas, torch.ones(()), done=0.5, stride=0.5)
     assert 0 < loss < np.inf
     assert np.mean([bool(offset.any()) for offset in trainer.offsets]) > 0.4
-    for weight in trainer.weights:  # some formats keep half precision, and seeded nets mind that
-        weight.data = weight.data.half().float()
+    # Some formats keep half precision, and seeded networks mind that.
+    for weight, offset in zip(trainer.weights, trainer.offsets, strict=True):
+        if offset.any():
+            weight.data = weight.data.half().float()
     pupil.save(path := folder / f"hardened{detector.suffix}")
     after = load(path).detect(image, 1e-3)
     assert after != before == detector.detect(image, 1e-3)
