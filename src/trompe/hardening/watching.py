@@ -31,10 +31,12 @@ class Effort(NamedTuple):
     @classmethod
     def within(cls, inferences: float) -> "Effort":
         steps = inferences / _STEP_COST
+        # A short run takes fewer steps first, as one photograph's objects would show nothing.
+        attacked = int(min(max(steps / _STEPS, min(steps / _FEWEST_STEPS, 5), 1), _MOST_ATTACKED))
         return cls(
             int(min(max(inferences / 3, _FEWEST_CLEAN), _MOST_CLEAN)),
-            int(min(max(steps / _STEPS, 1), _MOST_ATTACKED)),
-            int(min(max(steps, _FEWEST_STEPS), _STEPS)),
+            attacked,
+            int(min(max(steps / attacked, _FEWEST_STEPS), _STEPS)),
         )
 
     @property
