@@ -196,7 +196,7 @@ def assert_is_hardened_and_saved(detector, folder, load, image=PHOTO, score=2e-3
     """`load` opens the saved file afresh, by the family's own library. Returns that file."""
     before, pupil = detector.detect(image, 1e-3), detector.build_trainee()
     teacher = detector.build_trainee().network
-    trainer = Trainer(pupil, teacher, detector.threshold, 2)
+    trainer = Trainer(pupil, teacher, detector.threshold_log_odds, 2)
     canvas = Surrogate(detector, teacher).canvas(
         as_tensor(image, "cpu").float(), teacher.frame(*image.shape[:2])
     )

@@ -1,6 +1,7 @@
 """What every detector is: an 8-bit RGB image goes in, and a scene comes out."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
@@ -173,6 +174,12 @@ class Detector:
 
     def behind_jpeg(self, quality: int) -> Self:
         return self.behind(Filter(lambda image: through_jpeg(image, quality)), jpeg=quality)
+
+    @property
+    def threshold_log_odds(self) -> float:
+        """What a loss aims past. It stays finite for a threshold of 0 or 1."""
+        score = min(max(self.threshold, 0.01), 0.99)
+        return math.log(score / (1 - score))
 
     @property
     def fingerprint(self) -> str:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 
+from trompe.detectors.hardware import Hardware
 from trompe.errors import TrompeError
 
 T = TypeVar("T")
@@ -29,8 +30,7 @@ def usable_workers(asked: int, device: str | None) -> int:
     """With 0 asked for, one a core. They are forked, to share the loaded models, which rules out
     GPUs and all but Linux.
     """
-    on_cpu = device == "cpu" or (device in (None, "auto") and not torch.cuda.is_available())
-    if sys.platform != "linux" or not on_cpu:
+    if sys.platform != "linux" or Hardware(device).device.type != "cpu":
         return 1
     if asked:
         return asked

@@ -1,6 +1,5 @@
 """One step of training: say of an attacked picture what the original says of the clean one."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -32,8 +31,7 @@ class Trainer:
 
     def __init__(self, pupil: Trainee, teacher: Network, threshold: float, eps: float) -> None:
         self.pupil, self.teacher, self.dials = pupil, teacher, Dials(eps)
-        threshold = min(max(threshold, 0.01), 0.99)
-        self.threshold = math.log(threshold / (1 - threshold))
+        self.threshold = threshold  # as log-odds
         self.weights = [weight.requires_grad_() for weight in pupil.weights.values()]
         self.original = [weight.detach().clone() for weight in self.weights]
         self.units = [_filter_sizes(weight) for weight in self.original]

@@ -106,7 +106,7 @@ class _Run:
             pupil, teacher = detector.build_trainee(), detector.build_trainee().network
             if not pupil.weights:
                 raise TrompeError("it has no weights to train")
-        self.trainer = Trainer(pupil, teacher, detector.threshold, settings.eps)
+        self.trainer = Trainer(pupil, teacher, detector.threshold_log_odds, settings.eps)
         paths, annotated = photographs
         identity = digest(detector.key, [path.name for path in paths], asdict(settings))
         stored = self._stored(identity)

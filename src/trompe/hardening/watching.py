@@ -86,9 +86,10 @@ class Watch:
         for path, found in chosen[: self.effort.attacked]:
             record = Record(Store(), image := load_image(path), picture := pixel_digest(image))
             left = _count(found, scene := record.scene(detector, picture))
+            if left:
+                record.case = setup.case(picture, scene, request)
             for eps, group in zip(ladder, groups, strict=True):
                 if left:
-                    record.case = setup.case(picture, scene, request)
                     method = setup.method(eps, options={"steps": self.effort.steps})
                     attacked = run(record, method, ())[0].picture
                     left = min(left, _count(found, record.scene(detector, attacked)))

@@ -4,7 +4,6 @@ Each planned object is matched, one to one, to the candidate that is nearest to 
 leader. Leaders are pushed over the threshold, and anything else that would be reported, under it.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,7 +66,6 @@ class Goal:
         named = [at for at in named if plan.objects[at].changes]
         former = surrogate.classes.positions(str(plan.objects[at].was) for at in named)
         others = plan.former_self(named[0])[1] if named else plan.boxes[:0]
-        score = min(max(surrogate.detector.threshold, 0.01), 0.99)
         return cls(
             tensor(plan.boxes[shown], torch.float32),
             tensor(plan.judged_boxes[shown], torch.float32),
@@ -78,7 +76,7 @@ class Goal:
             tensor(former, torch.long),
             tensor(np.r_[others, np.zeros((1, 4))], torch.float32),
             surrogate.reported,
-            math.log(score / (1 - score)),
+            surrogate.detector.threshold_log_odds,
             surrogate.network.nms,
             surrogate.network.one_label_a_box,
             (plan.height, plan.width),

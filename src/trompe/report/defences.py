@@ -8,7 +8,7 @@ import numpy as np
 from trompe.report.figures import Chart, Curve, curves
 from trompe.report.table import Table
 from trompe.studies.folder import Row
-from trompe.studies.results import Results, counts, grouped
+from trompe.studies.results import Results, by_photograph, counts, grouped
 from trompe.studies.stats import Rate
 from trompe.values.boxes import Floats
 
@@ -58,8 +58,7 @@ def _flagged(rows: Sequence[Row], defence: str, cut: float | None) -> Rate:
         found = row["defences"][defence]
         return bool(found["flagged"] if cut is None else found["score"] > cut)
 
-    photographs = grouped(rows, "image").values()
-    return Rate.pooled((sum(map(flags, own)), len(own)) for own in photographs)
+    return by_photograph(rows, flags)
 
 
 def _threshold(clean: list[float]) -> float:

@@ -13,10 +13,10 @@ from trompe.engine.verdict import outcome_of
 from trompe.report.table import Table
 from trompe.studies.folder import Row
 from trompe.studies.results import counts, fooled, grouped
-from trompe.studies.stats import Difference, Rate, paired_difference
+from trompe.studies.stats import FEWEST_FOR_A_PERCENTAGE, Difference, Rate, paired_difference
 
 _SIZES = (("small", 32**2), ("medium", 96**2), ("large", float("inf")))  # COCO's, in pixels
-_MOST_DIFFERENCES, _FEWEST_CASES = 12, 5
+_MOST_DIFFERENCES = 12
 _UNCOUNTED = ("met already", "cannot be attacked", "failed")
 _INTERVALS = "In brackets: the 95% interval, and the number of cases that count."
 _CELL = ("request", "method", "eps", "victim")
@@ -246,7 +246,7 @@ def breakdowns(rows: Sequence[Row]) -> list[Table]:
 
     def cell(group: list[Row]) -> str:
         rate, cases = fooled(group), len(grouped(group, "case"))
-        if cases < _FEWEST_CASES:
+        if cases < FEWEST_FOR_A_PERCENTAGE:
             return f"{rate.successes} of {rate.n} attacks"
         return f"{rate.value:.0%} (n={cases})"
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from trompe.report.rates import clear_leader, false_alarms
 from trompe.studies.results import Results, counts, fooled, grouped
-from trompe.studies.stats import Rate
+from trompe.studies.stats import FEWEST_FOR_A_PERCENTAGE, Rate
 
 
 def finding(results: Results) -> str:
@@ -33,7 +33,7 @@ def finding(results: Results) -> str:
         leads = clear_leader(rivals, measure) is not None
         most, asked = "most " * leads, f" for {request}" * names_request
         tie = " (no method is clearly the best)" * (len(rivals) > 1 and not leads)
-        share = f" ({rate.value:.0%})" * (rate.n >= 5)
+        share = f" ({rate.value:.0%})" * (rate.n >= FEWEST_FOR_A_PERCENTAGE)
         how = {"unnoticed": "fooled unnoticed", "fooled": "fooled", "hit": "misled"}[measure]
         alarms = false_alarms(results.clean, victim)
         checks = f", with false alarms on {alarms.successes} of {alarms.n} clean images"

@@ -3,8 +3,9 @@
 import html
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from trompe.engine.store import Held
@@ -119,6 +120,10 @@ def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
 
 
 def fooled(rows: Iterable[Row], key: str = "fooled") -> Rate:
-    """Its interval allows for cases that share a photograph."""
-    photographs = grouped(filter(counts, rows), "image").values()
-    return Rate.pooled((sum(bool(row[key]) for row in own), len(own)) for own in photographs)
+    return by_photograph(filter(counts, rows), itemgetter(key))
+
+
+def by_photograph(rows: Iterable[Row], outcome: Callable[[Row], object]) -> Rate:
+    """A rate whose interval allows for cases that share a photograph."""
+    photographs = grouped(rows, "image").values()
+    return Rate.pooled((sum(bool(outcome(row)) for row in own), len(own)) for own in photographs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 Z_95 = 1.959964
-_FEWEST_FOR_A_PERCENTAGE = 5
+FEWEST_FOR_A_PERCENTAGE = 5
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ class Rate:
     @property
     def of_the(self) -> str:
         """To stand before a noun."""
-        return f"{self} of the" if self.n >= _FEWEST_FOR_A_PERCENTAGE else str(self)
+        return f"{self} of the" if self.n >= FEWEST_FOR_A_PERCENTAGE else str(self)
 
     def __str__(self) -> str:
         if not self.n:
             return "no cases"
-        if self.n < _FEWEST_FOR_A_PERCENTAGE:
+        if self.n < FEWEST_FOR_A_PERCENTAGE:
             return f"{self.successes:.2g} of {self.n}"
         low, high = self.interval
         return f"{self.value:.0%} ({low * 100:.0f}–{high * 100:.0f}, n={self.n})"

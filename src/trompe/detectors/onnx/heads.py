@@ -41,20 +41,20 @@ def yolox(outputs: Sequence[Array], canvas: Size) -> Decoded:
 
 def yolov5(outputs: Sequence[Array], canvas: Size) -> Decoded:
     rows = _single(outputs[:1])  # older exports add their three raw maps
-    _grid(canvas, rows.shape[1] / 3, rows)
+    _cells(canvas, rows.shape[1] / 3)
     return Decoded(to_corners(rows[..., :4]), rows[..., 5:], rows[..., 4])
 
 
 def yolov8(outputs: Sequence[Array], canvas: Size) -> Decoded:
     rows = _single(outputs).mT
-    _grid(canvas, rows.shape[1], rows)
+    _cells(canvas, rows.shape[1])
     return Decoded(to_corners(rows[..., :4]), rows[..., 4:])
 
 
 def end_to_end(outputs: Sequence[Array], canvas: Size) -> Decoded:
     """Of the graph cut before it picks its top 300."""
     rows = _single(outputs)
-    _grid(canvas, rows.shape[1], rows)
+    _cells(canvas, rows.shape[1])
     return Decoded(rows[..., :4], rows[..., 4:])
 
 
