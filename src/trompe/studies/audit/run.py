@@ -264,6 +264,8 @@ class _Work:
         ):
             return stored
         on_step = until.enforce if attacks or position else None
+        if on_step:  # before the image is decoded for nothing
+            on_step()
         photograph = Photograph(auditor, load_image(path), truth, on_step)
         reports = matches(photograph.truth, photograph.scene)
         entry = {

@@ -51,7 +51,7 @@ def summarise(
         ]
         curve.append(point)
     probes = [e for e in attacked if e["probe"] and (finished or _met_queries(e))]
-    tried = {MODEL: has_gradient, QUERIER: True, STRANGER: bool(about["surrogates"])}
+    tried = {QUERIER: True, STRANGER: bool(about["surrogates"])}
     return {
         "kind": AUDIT_KIND,
         "version": AUDIT_VERSION,
@@ -142,16 +142,18 @@ def _doubts(entries: Sequence[Entry]) -> list[str]:
     def left(entry: Entry, eps: int, attacker: str) -> float:
         return _least_found(o for o in _within(entry, eps) if o["attacker"] in (None, attacker))
 
-    def is_much(objects: float, among: Iterable[Entry], share: float) -> bool:
-        return bool(objects > max(share * sum(entry["outcomes"][0]["found"] for entry in among), 1))
+    def is_much(objects: float, share: float) -> bool:
+        return bool(
+            objects > max(share * sum(entry["outcomes"][0]["found"] for entry in entries), 1)
+        )
 
     doubts = []
-    if is_much(sum(left(e, LADDER[-1], MODEL) for e in entries), entries, _MOST_SURVIVING):
+    if is_much(sum(left(e, LADDER[-1], MODEL) for e in entries), _MOST_SURVIVING):
         doubts.append(f"many objects survived its gradient even at ε = {LADDER[-1]}")
     for attacker, words in ((NOISE, "random noise"), (STRANGER, "transfer"), (QUERIER, "queries")):
         for eps in LADDER:
             lead = sum(max(left(e, eps, MODEL) - left(e, eps, attacker), 0) for e in entries)
-            if is_much(lead, entries, _BEATEN_BY):
+            if is_much(lead, _BEATEN_BY):
                 return [*doubts, f"{words} beat its gradient at ε = {eps}"]
     return doubts
 
