@@ -37,6 +37,7 @@ def art_steps(model, image, plan, classes, steps):
         channels_first=True,
         preprocessing=(np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])),
         attack_losses=("loss",),
+        device_type="gpu" if next(model.parameters()).is_cuda else "cpu",
     )
     attack = ProjectedGradientDescent(
         estimator, eps=10 / 255, eps_step=2 / 255, max_iter=steps, targeted=True, verbose=False

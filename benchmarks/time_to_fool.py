@@ -1,6 +1,6 @@
 """Seconds for each fooled image on DETR at ε = 10, beside ZQA's 50 steps of ART's PGD.
 
-python benchmarks/time_to_fool.py val2017 [--cases 10]
+python benchmarks/time_to_fool.py val2017 [--cases 10] [--planners joint zqa] [--device D]
 
 Ours is the default attack, with the time of failed cases counted too. ART is counted as always
 succeeding; its steps all cost the same, so it takes two on each image and is charged for 50.
@@ -8,7 +8,7 @@ succeeding; its steps all cost the same, so it takes two on each image and is ch
 
 import argparse
 import time
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -40,33 +40,36 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photographs", help="the odd positions are used")
     parser.add_argument("--cases", type=int, default=10)
+    parser.add_argument("--planners", nargs="+", default=["joint"])
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
 
-    precisions = ["float32", "bfloat16"][: 1 + has_bfloat16(torch.device("cpu"))]
+    precisions = ["float32", "bfloat16"][: 1 + has_bfloat16(torch.device(options.device))]
     detectors = {
-        p: trompe.load_detector(f"hf:{MODEL}", device="cpu", precision=p) for p in precisions
+        p: trompe.load_detector(f"hf:{MODEL}", device=options.device, precision=p)
+        for p in precisions
     }
-    first, model = detectors["float32"], DetrForArt()
+    first, model = detectors["float32"], DetrForArt().to(options.device)
     images = map(trompe.load_image, list_images([options.photographs])[1::2])
     eligible = (image for image in images if 2 <= len(first(image).objects) <= 6)
-    peer, own = [], {precision: [] for precision in precisions}
+    peer, own = [], {way: [] for way in product(precisions, options.planners)}
     for image in islice(eligible, options.cases):
-        for precision, detector in detectors.items():
-            result = trompe.attack(image, REQUEST, detector, eps=10)
-            own[precision].append((result.seconds, result.fooled, result.steps))
+        for precision, planner in own:
+            result = trompe.attack(image, REQUEST, detectors[precision], planner=planner, eps=10)
+            own[precision, planner].append((result.seconds, result.fooled, result.steps))
         if not peer:
             art_seconds(model, image, result.plan, first)  # to warm up
         peer.append(art_seconds(model, image, result.plan, first))
-        print(f"ART {peer[-1]:.0f} s", *(f"{p} {own[p][-1]}" for p in precisions), flush=True)
+        print(f"ART {peer[-1]:.0f} s", *(f"{way} {own[way][-1]}" for way in own), flush=True)
 
     peer = np.array(peer)
     draws = np.random.default_rng(0).integers(len(peer), size=(10_000, len(peer)))
     print(f"{torch.get_num_threads()} threads; ART: {peer.mean():.0f} s an image")
-    for precision, rows in own.items():
+    for way, rows in own.items():
         seconds, fooled, steps = np.array(rows).T
         low, high = np.quantile(gain(peer[draws], seconds[draws], fooled[draws]), [0.025, 0.975])
         print(
-            f"{precision}: fooled {fooled.sum():.0f} of {len(peer)} in a mean {steps.mean():.1f} "
+            f"{way}: fooled {fooled.sum():.0f} of {len(peer)} in a mean {steps.mean():.1f} "
             f"steps, {seconds.sum() / fooled.sum():.1f} s each, "
             f"{gain(peer, seconds, fooled):.1f}× fewer ({low:.1f} to {high:.1f})"
         )

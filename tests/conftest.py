@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from accelerator import DEVICE, Accelerator
 from hypothesis import settings
 
 import toy
@@ -79,6 +80,21 @@ def no_default_surrogates():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("trompe.engine.setup.Setup._default", refuse)
         yield
+
+
+@pytest.fixture(params=["pretend", pytest.param("cuda", marks=pytest.mark.cuda)])
+def gpu(request):
+    """The name of a device that is not the CPU."""
+    if request.param == "pretend":
+        with Accelerator():
+            yield str(DEVICE)
+    else:
+        yield "cuda"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
 
 
 @pytest.fixture

@@ -17,4 +17,5 @@ def whole_image(image, boxes, attention, canvas, rng):
 
 no_views = following(Recipe(views=whole_image))
 no_softening = following(Recipe(sharpness=None))
+no_parts = following(Recipe(parts=0))
 no_calming = following(Recipe(calming=0))

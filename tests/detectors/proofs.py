@@ -12,6 +12,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from accelerator import DEVICE, waits
 from detectors.references import gaps
 from torchvision.ops import box_iou, clip_boxes_to_image
 
@@ -27,7 +28,6 @@ from trompe.values.plan import PlannedObject
 
 PHOTO = resized(coffee(), 150, 101)
 TALL = np.ascontiguousarray(PHOTO.transpose(1, 0, 2))
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 class Trap:
@@ -178,6 +178,16 @@ def assert_attack_moves_target(detector, image=PHOTO):
     by_gradient_alone, rngs = following(Recipe(calming=0)), [np.random.default_rng(0)]
     (moved,) = by_gradient_alone([image], [plan], [Surrogate.of(detector)], 10, rngs, steps=1)
     assert (moved.image != image).any()
+
+
+def assert_never_waits(detector):
+    """For the device, in the network's own pass."""
+    surrogate = Surrogate.of(detector)
+    if surrogate.device == DEVICE:
+        pixels = as_tensor(PHOTO, DEVICE).float()
+        with waits() as counted:
+            surrogate.candidates([pixels])
+        assert not counted
 
 
 def assert_native_loss_falls(detector, image=PHOTO):

@@ -7,11 +7,17 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from accelerator import waits
 from detectors import proofs, references
 from detectors.graphs import constant_graph
 from detectors.proofs import PHOTO, refusal
 
 import trompe
+from trompe.detectors.frozen import NeverIdle, freeze
+from trompe.detectors.hardware import Hardware
+from trompe.detectors.onnx.conversion import converted
+from trompe.detectors.onnx.graph import repaired
+from trompe.detectors.onnx.rewriting import last_convolutions
 from trompe.detectors.surrogate import Surrogate
 from trompe.studies.doctor import disagreement
 
@@ -53,15 +59,6 @@ def test_surrogate(trained, photographs, family):
     proofs.assert_is_surrogate(exact, halved, image)
     assert max(disagreement(Surrogate.of(exact), image, exact(image))) < 0.02
     proofs.assert_attack_moves_target(halved, image)
-
-
-@pytest.mark.parametrize("family", FILES)
-def test_a_fixed_batch_is_freed_for_a_gpu(trained, family):
-    from trompe.detectors.onnx.network import OnnxNetwork
-
-    one = trained(family)
-    assert one.export.batch == 1
-    assert OnnxNetwork(one.export, one.classes, one.hardware, free_batch=True).batch is None
 
 
 @pytest.mark.parametrize("owner", FILES)
@@ -110,6 +107,43 @@ def test_a_layer_that_refuses_bfloat16_means_float32(tmp_path):
     assert proofs.gradient(surrogate).norm() > 0
 
 
+class Shuffling(torch.nn.Module):
+    """It works with its input's size, shuffles channels, and has two branches."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.used, self.idle = (torch.nn.Conv2d(n, 6, 1) for n in (3, 6, 6))
+
+    def forward(self, pixels):
+        height, width = pixels.shape[2:]
+        stem = self.stem(pixels).view(1, 2, 3, height, width).transpose(1, 2)
+        mixed = stem.reshape(1, 6, height, width)
+        used = self.used(mixed)[:, :, 1 : height - 1] / width
+        return torch.cat([used, self.idle(mixed)], 2).flatten(2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("free", [{}, {"x": {2: "height", 3: "width"}}])
+def test_a_rewritten_graph_has_the_same_gradient(tmp_path, gpu, free):
+    model, pixels = Shuffling(), torch.rand(1, 3, 5, 4)
+    settings = {"input_names": ["x"], "dynamic_axes": free, "dynamo": False}
+    with torch._C.DisableTorchFunction():
+        torch.onnx.export(model, (pixels,), tmp_path / "m.onnx", **settings)
+    (expected,) = torch.autograd.grad(
+        model(pixels.requires_grad_())[..., :9].square().sum(), pixels
+    )
+    for device in ("cpu", gpu):
+        graph = converted(repaired(tmp_path / "m.onnx"))
+        freeze(graph, Hardware(device), last_convolutions(graph))
+        there = pixels.detach().to(device).requires_grad_()
+        with waits() as counted:
+            answers = graph(NeverIdle.apply(there))
+        (found,) = torch.autograd.grad(answers[..., :9].square().sum(), there, retain_graph=True)
+        torch.testing.assert_close(found.cpu(), expected, atol=1e-3, rtol=0)
+        assert not counted
+        assert not torch.autograd.grad(0 * answers.sum(), there)[0].any()
+
+
 def test_files_that_are_no_detectors(tmp_path):
     (tmp_path / "text.onnx").write_text("not a model")
     constant_graph(tmp_path / "classifier.onnx", np.zeros((1, 1000)))
@@ -145,12 +179,13 @@ def test_it_disturbs_nothing_and_contacts_no_host(data, tmp_path):
     proofs.assert_undisturbed(tmp_path, f"yolox:{data / 'detectors' / FILES['yolox']}")
 
 
-@proofs.needs_cuda
 @pytest.mark.parametrize("family", FILES)
-def test_on_a_gpu(trained, photographs, family):
-    detector = trained(family, "auto", "cuda")
+def test_on_a_gpu(trained, photographs, family, gpu):
+    detector = trained(family, "auto", gpu)
     proofs.assert_paths_agree(detector, photographs[0], score=0.1)
     proofs.assert_attack_moves_target(detector, photographs[0])
+    assert (detector.export.batch, detector.network().batch) == (1, None)
+    proofs.assert_never_waits(detector)
 
 
 @pytest.mark.parametrize("family", FILES)

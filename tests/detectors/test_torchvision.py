@@ -190,7 +190,7 @@ def test_bad_checkpoints(small, tmp_path):
     assert "fcos_resnet50_fpn" in refusal(trompe.load_detector, "torchvision:fcos_resnet50")
 
 
-@proofs.needs_cuda
+@pytest.mark.cuda
 def test_on_a_gpu(built):
     detector = trompe.wrap(built.model, labels=LABELS, device="cuda")
     proofs.assert_paths_agree(detector, score=0.1)

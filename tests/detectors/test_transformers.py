@@ -299,9 +299,10 @@ def test_real_detr_sees_the_cup():
     proofs.assert_paths_agree(detector, coffee(), score=0.1)
 
 
-@proofs.needs_cuda
-def test_on_a_gpu(tiny):
-    detector = trompe.load_detector(f"hf:{tiny.folder}", device="cuda")
+def test_on_a_gpu(tiny, gpu):
+    if gpu != "cuda" and tiny.family not in ("detr", "yolos"):
+        pytest.skip("its own layers need what the pretend device lacks")
+    detector = trompe.load_detector(f"hf:{tiny.folder}", device=gpu)
     proofs.assert_paths_agree(detector, score=0.1)
     proofs.assert_attack_moves_target(detector)
 

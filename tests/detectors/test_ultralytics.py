@@ -229,7 +229,7 @@ def test_it_disturbs_nothing_and_contacts_no_host(checkpoint, tmp_path):
     proofs.assert_undisturbed(tmp_path, f"ultralytics:{path},size=32")
 
 
-@proofs.needs_cuda
+@pytest.mark.cuda
 def test_on_a_gpu(checkpoint, export):
     for name in (f"ultralytics:{checkpoint('yolo11n')}", f"yolo26:{export('yolo26n', nms=False)}"):
         detector = trompe.load_detector(name, device="cuda")

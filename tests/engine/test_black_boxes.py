@@ -175,3 +175,15 @@ def test_queries_may_start_from_a_perturber_that_takes_no_surrogates():
         IMAGE, Request("zebra", "cup"), surrogates, trompe.wrap(sealed), **settings
     )
     assert (result.queries, result.fooled) == (4, False)
+
+
+def test_a_long_list_is_not_held_in_one_batch():
+    sizes = []
+
+    def watching(images, *_):
+        sizes.append(len(images))
+        return [(image, 0) for image in images]
+
+    detector = trompe.wrap(toy.Toy(), device="cpu")
+    assert len(trompe.attack([IMAGE] * 3, "zebra", detector, perturber=watching)) == 3
+    assert sizes == [1, 1, 1]

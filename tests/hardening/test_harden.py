@@ -1,4 +1,7 @@
 import json
+import shutil
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import torch
 import toy
 import trompe
 from trompe.hardening import run
+from trompe.hardening.collages import Collages
 from trompe.hardening.recipe import Trainer
 from trompe.progress import Progress
 from trompe.values.images import save_image
@@ -72,6 +76,14 @@ def test_the_saved_weights_are_harder_to_fool(photographs, tmp_path, cli):
     assert "replaces nothing" in cli("harden", photographs, "--detector", NAME, "--out", out).err
 
 
+def test_on_a_gpu(photographs, tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr(run, "_GPU_BATCH", 2)
+    monkeypatch.setattr(run, "_GPU_LOADERS", 2 * (gpu == "cuda"))
+    trompe.harden(photographs, trompe.wrap(Brittle().to(gpu)), tmp_path / "hard.pth", steps=300)
+    (hardened := Brittle()).load_state_dict(torch.load(tmp_path / "hard.pth", weights_only=True))
+    assert survives(hardened) == 1
+
+
 class Killer(Progress):
     def __init__(self, after):
         self.left, self.said = after, []
@@ -100,6 +112,42 @@ def test_a_killed_run_resumes_to_the_same_weights_and_spares_the_model(photograp
     torch.testing.assert_close(*(torch.load(tmp_path / name) for name in ("resumed", "whole")))
     torch.testing.assert_close(model.state_dict(), Brittle().state_dict())
     assert model.match.weight.requires_grad and model.match.weight.grad is None
+
+
+def test_photographs_that_do_not_open_are_passed_over(photographs, tmp_path):
+    (broken := tmp_path / "broken.png").write_text("no picture")
+    detector = trompe.wrap(Brittle())
+    given = detector, detector.network(), 0
+    assert Collages([broken, photographs / "0.png"], *given)[0][0].shape == (3, 64, 96)
+    with pytest.raises(trompe.TrompeError, match="none of the 1 photographs"):
+        Collages([broken], *given)
+
+
+def test_a_slow_detector_is_checked_less_often(photographs, tmp_path, monkeypatch):
+    clock, measured, step = [time.monotonic()], run._Run._measured, Trainer.step
+
+    def taking(seconds, work):
+        def slowly(*arguments, **options):
+            clock[0] += seconds
+            return work(*arguments, **options)
+
+        return slowly
+
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(run._Run, "_measured", taking(60, measured))
+    monkeypatch.setattr(Trainer, "step", taking(10, step))
+    summary = trompe.harden(photographs, NAME, tmp_path / "x", minutes=10)
+    assert summary["steps"] > 20 and summary["seconds"] <= 600
+
+
+def test_annotations_that_it_never_meets_are_refused(photographs, tmp_path):
+    shutil.copytree(photographs, folder := tmp_path / "set")
+    images = [{"id": n, "file_name": f"{n}.png", "width": 96, "height": 64} for n in range(20)]
+    specks = [{"id": n, "image_id": n, "category_id": 1, "bbox": [1, 1, 2, 2]} for n in range(20)]
+    document = {"images": images, "annotations": specks, "categories": [{"id": 1, "name": "lamp"}]}
+    (folder / "_annotations.coco.json").write_text(json.dumps(document))
+    with pytest.raises(trompe.TrompeError, match="none of the annotated objects"):
+        trompe.harden(folder, NAME, tmp_path / "x", steps=1)
 
 
 def test_with_no_gain_nothing_is_written(photographs, tmp_path, cli):

@@ -1,6 +1,7 @@
 """The `trompe` command: parsing and printing. Each command imports what it needs when it runs."""
 
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -24,6 +25,8 @@ from trompe.cli import (
 from trompe.cli.options import with_bare_hide
 from trompe.cli.output import complain
 from trompe.errors import TrompeError, one_line
+
+_NEW_OBJECTS = 50_000  # between collections: importing torch makes a million, and no garbage
 
 app = typer.Typer(
     help="Find out whether an object detector, and the context check guarding it, can be fooled.",
@@ -90,5 +93,8 @@ def _keep_freed_memory() -> None:
 
 def main() -> None:
     _keep_freed_memory()
+    gc.set_threshold(_NEW_OBJECTS)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # or the exit would first search all those objects for cycles
+    sys.exit(code)

@@ -9,7 +9,7 @@ from trompe.context import Context
 from trompe.defences.finding import Signal
 from trompe.defences.guard.penalty import penalty
 from trompe.defences.guard.signals import measure
-from trompe.defences.scene import check_scene
+from trompe.defences.scene import PASSED, check_scene
 from trompe.plugins.traits import declares
 from trompe.values.images import Image
 from trompe.values.scene import Scene
@@ -24,6 +24,6 @@ def measure_both(
 ) -> list[Signal]:
     signals, found = measure(scene, image, detector, second), check_scene(scene, context)
     mottling = next(signal for signal in signals if signal.name == "mottling")
-    oddest = found.reason.removeprefix("nothing is too odd; at worst, ")
+    oddest = found.reason.removeprefix(PASSED)
     reason = f"{mottling.reason}, and the scene is odd: {oddest}"
     return [*signals, Signal("odd mottling", mottling.value * found.score, reason, mottling.object)]

@@ -11,6 +11,8 @@ from trompe.defences.finding import Finding
 from trompe.plugins.traits import declares
 from trompe.values.scene import Scene
 
+PASSED = "nothing is too odd; at worst, "
+
 
 @declares(needs_size=True, reads_scene_model=True)
 def check_scene(scene: Scene, context: Context) -> Finding:
@@ -39,7 +41,7 @@ def check_scene(scene: Scene, context: Context) -> Finding:
         reason += f"; likelier: {model.labels[likeliest]}"
     if (score := float(found.scores[0])) > model.threshold:
         return Finding(True, score, reason, blamed)
-    return Finding(False, score, f"nothing is too odd; at worst, {reason}")
+    return Finding(False, score, PASSED + reason)
 
 
 def _company(model: SceneModel, asked: Questions, label: int) -> str:

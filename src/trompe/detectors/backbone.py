@@ -18,6 +18,7 @@ from trompe.storage.hub import load_pretrained
 from trompe.values.images import Image
 from trompe.values.labels import Labels
 
+NO_BOXES = "a backbone finds no boxes, so only the transfer perturber can use one"
 _STRIDE = 16  # of the features that carry over best: parts of objects, and not yet their classes
 
 
@@ -65,7 +66,7 @@ class Features(Network):
         return Frame((height, width), (height, width))
 
     def __call__(self, canvases: Tensor) -> list[Candidates]:
-        raise TrompeError("a backbone finds no boxes, so only the transfer perturber can use one")
+        raise TrompeError(NO_BOXES)
 
     def features(self, canvases: Tensor) -> Tensor:
         """[B,C,h,w]."""

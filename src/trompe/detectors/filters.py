@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from trompe.detectors.base import Filter
-from trompe.detectors.tensors import as_image, as_tensor, resized_tensor
+from trompe.detectors.tensors import as_image, as_tensor, resized_tensor, sent
 
 _NUDGE = 8  # grey levels
 _CHEQUER = 24  # pixels: wider than a filter reaches, and narrower than what it takes statistics of
@@ -35,7 +35,7 @@ def _slopes(one: Filter, pixels: np.ndarray, exact: Tensor) -> Tensor:
         nudged = pixels.copy()
         nudged[..., channel] = (pixels[..., channel] + nudge).clip(0, 255)
         moved = nudged[..., channel].astype(np.float32) - pixels[..., channel]
-        cause = resized_tensor(torch.from_numpy(moved)[None].to(exact.device), exact.shape[1:])
+        cause = resized_tensor(sent(moved[None], exact.device), exact.shape[1:])
         slope = (as_tensor(one.apply(nudged), exact.device).float() - exact) * cause / _NUDGE**2
         slopes.append((slope + slope.mean((1, 2), keepdim=True)) / 2)
     return torch.stack(slopes)

@@ -44,7 +44,7 @@ class ProbabilityCandidates(Candidates):
     objectness: Tensor | None = None
 
     def log_odds(self, rows: Tensor) -> Tensor:
-        log_scores = (self.logits[rows] + _TINY).log()
+        log_scores = (self.logits.index_select(0, rows) + _TINY).log()
         if self.objectness is not None:
             log_scores = log_scores + (self.objectness[rows, None] + _TINY).log()
         return log_scores - torch.log1p(-log_scores.exp() * _ALMOST_ONE)

@@ -18,6 +18,7 @@ from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network
 from trompe.detectors.pretrained import Pretrained
+from trompe.detectors.tensors import sent
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError
 from trompe.storage.digests import digest
@@ -161,7 +162,7 @@ class _Network(Network):
             pixels = self.detector.processor.resize(pixels, SizeDict(**self.detector.size))
         with self.hardware.autocast():
             logits, centres = self.detector.head(self.model, pixels)
-        boxes = to_corners(centres.float()) * canvases.new_tensor([*canvases.shape[:1:-1]] * 2)
+        boxes = to_corners(centres.float()) * sent([*canvases.shape[:1:-1]] * 2, canvases.device)
         return [
             Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits.float(), strict=True)
         ]

@@ -26,7 +26,7 @@ from trompe.detectors.network import (
     softmax_log_odds,
 )
 from trompe.detectors.pretrained import Pretrained
-from trompe.detectors.tensors import as_tensor
+from trompe.detectors.tensors import as_tensor, resized_tensor, sent
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
@@ -209,11 +209,10 @@ class _Network(Network):
         theirs = (
             self.detector.inputs(noise, do_pad=False)["pixel_values"] - self.shift
         ) / self.scale
-        picture = as_tensor(noise, theirs.device)[None].float()
+        picture = as_tensor(noise, theirs.device).float()
 
         def error(way: tuple[str, bool]) -> float:
-            ours = functional.interpolate(picture, theirs.shape[2:], mode=way[0], antialias=way[1])
-            return float((ours - theirs).abs().mean())
+            return float((resized_tensor(picture, theirs.shape[2:], *way) - theirs).abs().mean())
 
         ways = [(mode, smooth) for mode in ("bilinear", "bicubic") for smooth in (True, False)]
         self.interpolation, self.antialias = min([*ways, ("nearest-exact", False)], key=error)
@@ -225,7 +224,7 @@ class _Network(Network):
     def _extent(self, canvases: Tensor) -> Tensor:
         """What the model's boxes are shares of."""
         height, width = self.detector.box_extent or canvases.shape[2:]
-        return canvases.new_tensor([width, height, width, height])
+        return sent([width, height, width, height], canvases.device)
 
     def _run(self, canvases: Tensor, **extra: Any) -> Any:
         pixels = canvases * self.scale + self.shift

@@ -35,6 +35,7 @@ class Attacker:
     extra_loss: ExtraLoss | None
     plan_key: str
     attack_key: str
+    reached: Image | None = None  # by an earlier attack on the one image, to go on from
 
     def plan(self, case: Case) -> Plan:
         rng = case.generator(self.seed, "plan")
@@ -56,7 +57,8 @@ class Attacker:
             return [(image, 0, 0.0) for image in images]
         rngs = [case.generator(self.seed, "perturb") for case in cases]
         given = [image.copy() for image in images] if self.perturber.source_hash else images
-        start, extras = time.perf_counter(), {"extra_loss": self.extra_loss, "on_step": on_step}
+        extras = {"extra_loss": self.extra_loss, "on_step": on_step, "reached": self.reached}
+        start = time.perf_counter()
         try:
             with explained(f"the perturber {self.perturber.name} failed"), torch.enable_grad():
                 results = list(self.perturber(given, plans, self.surrogates, eps, rngs, **extras))

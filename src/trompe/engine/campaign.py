@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trompe.defences.clique import check_clique
 from trompe.engine.case import Case
@@ -20,6 +20,8 @@ from trompe.progress import Progress
 from trompe.values.images import Image, ImageLike, load_image, pixel_digest
 from trompe.values.plan import Plan
 from trompe.values.request import HIGHEST_EPS, ImageRequest, Request
+
+T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -50,8 +52,13 @@ class Campaign:
         )
 
     def run(self, jobs: Sequence[Job], on_step: OnStep | None = None) -> list[Result]:
-        """Perturb and judge. Jobs that take a single attack go through in one batch."""
-        return [self._finish(*begun) for begun in self._begin(jobs, on_step)]
+        """Perturb and judge. Jobs that take a single attack go through in batches."""
+        batches = (self._begin(batch, on_step) for batch in self._batched(jobs))
+        return [self._finish(*begun) for begun in chain.from_iterable(batches)]
+
+    def _batched(self, items: Sequence[T]) -> list[Sequence[T]]:
+        size = self.method.attacker.batch_size
+        return [items[start : start + size] for start in range(0, len(items), size)]
 
     def _begin(self, jobs: Sequence[Job], on_step: OnStep | None) -> Iterator[tuple[Job, Record]]:
         records = [Record(Store(j.held), j.image, j.case.picture, on_step=on_step) for j in jobs]
@@ -95,12 +102,8 @@ class Campaign:
         # An input may lie in the folder, and even be an earlier result: its name is never used.
         pngs = (entry.image.resolve() for entry in requests if entry.image.suffix.lower() == ".png")
         taken = {path.stem.casefold() for path in pngs if path.parent == folder.resolve()}
-        size, on_step = (
-            self.method.attacker.batch_size,
-            progress.on_step if len(requests) == 1 else None,
-        )
-        batches = [requests[start : start + size] for start in range(0, len(requests), size)]
-        count = usable_workers(workers, self.setup.device)
+        on_step = progress.on_step if len(requests) == 1 else None
+        batches, count = self._batched(requests), usable_workers(workers, self.setup.device)
         with closing(
             mapped(lambda batch: [*self._attempt(batch, on_step)], batches, count)
         ) as done:

@@ -1,8 +1,8 @@
 """A search that sees only what the victims report, and counts each image that it shows them.
 
 It starts from the perturber's attack. After a failure, the surrogate that agrees most with the
-victim gets more say in a fresh attack (as in EBAD, Cai et al., 2023). The best of those is refined
-by random squares (after Andriushchenko et al., 2020).
+victim gets more say, and the attack goes on (as in EBAD, Cai et al., 2023). The best of those
+images is refined by random squares (after Andriushchenko et al., 2020).
 """
 
 import math
@@ -105,7 +105,7 @@ def _answer(plan: Plan, victim: Victim, scene: Scene, image: Image, evade: str |
 
 
 def _reweighed(attacker: Attacker, record: Record, failed: Attempt, victim: Victim) -> Attacker:
-    """Other random choices, and one more turn for the surrogate whose reports are most alike."""
+    """On from there, with one more turn for the surrogate whose reports are most alike."""
     theirs, surrogates = record.scene(victim.detector, failed.picture), list(attacker.surrogates)
 
     def agreement(position: int) -> float:
@@ -116,8 +116,13 @@ def _reweighed(attacker: Attacker, record: Record, failed: Attempt, victim: Vict
     chosen = max(range(len(surrogates)), key=agreement) if several else None
     if chosen is not None:
         surrogates.append(surrogates[chosen])
-    key = digest(attacker.attack_key, chosen)
-    return replace(attacker, surrogates=surrogates, seed=attacker.seed + 1, attack_key=key)
+    return replace(
+        attacker,
+        surrogates=surrogates,
+        seed=attacker.seed + 1,
+        attack_key=digest(attacker.attack_key, chosen, failed.picture),
+        reached=record.image(failed.picture),
+    )
 
 
 def _refined(

@@ -30,22 +30,19 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     def __init__(
         self, paths: Sequence[Path], detector: Detector, network: Network, seed: int
     ) -> None:
-        self.paths, self.filters, self.frame, self.seed = (
-            paths,
-            detector.filters,
-            network.frame,
-            seed,
-        )
-        frame = network.frame(*load_image(paths[0]).shape[:2])
+        self.paths, self.seed = paths, seed
+        self.filters, self.frame = detector.filters, network.frame
+        readable = (image for image in map(_opened, paths) if image is not None)
+        if (first := next(readable, None)) is None:
+            raise TrompeError(f"none of the {len(paths)} photographs to train on can be read")
+        frame = network.frame(*first.shape[:2])
         height, width = (min(-(-side // 32) * 32, _FREE_SIDE) for side in frame.canvas)
         self.size = (height, width) if network.takes_any_size else frame.canvas
         self.fill = tuple(round(level) for level in network.fill)
         self._seen = lru_cache(_KEPT_PIXELS // max(frame.size) ** 2)(self._as_seen)
 
     def _as_seen(self, path: Path) -> PIL.Image.Image | None:
-        try:
-            image: Image = load_image(path)
-        except TrompeError:
+        if (image := _opened(path)) is None:
             return None
         for one in self.filters:
             image = one.apply(image)
@@ -67,7 +64,7 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
 
     def _crop(self, shape: tuple[int, ...], rng: Generator) -> np.ndarray:
         while (photograph := self._seen(self.paths[int(rng.integers(len(self.paths)))])) is None:
-            pass  # the first one is known to open
+            pass  # one is known to open
         zoom = np.exp(rng.uniform(*np.log(_ZOOM)) + rng.normal(0, 0.07, 2))
         step, size = 1 / (zoom * photograph.info["scale"]), np.array(shape[::-1])
         left, top = rng.random(2) * (photograph.size - size * step)
@@ -82,6 +79,13 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         colours = np.eye(3) + rng.normal(0, 0.2) * (np.eye(3) - 1 / 3)  # more or less saturated
         colours *= np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.03, 3))
         return pixels @ colours.astype(np.float32)
+
+
+def _opened(path: Path) -> Image | None:
+    try:
+        return load_image(path)
+    except TrompeError:
+        return None
 
 
 def _spans(side: int, rng: Generator) -> list[slice]:

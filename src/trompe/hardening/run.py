@@ -30,6 +30,7 @@ from trompe.studies.audit.preparation import examined
 FEWEST_PHOTOGRAPHS = 10
 _STEP_COST = 15  # in inferences
 _CHECK_SHARE, _MOST_CHECKS = 0.012, 5  # of the whole run
+_MOST_WATCHING = 0.2  # of the time for training, however slow the detector
 _CLOSING_CHECKS = 3.5  # what choosing and the last curve cost
 _SAVE_EVERY = 45.0  # seconds
 _GPU_BATCH, _GPU_LOADERS = 16, 8
@@ -57,9 +58,10 @@ class State:
     identity: str
     effort: Effort
     before: dict[str, Any]
+    parts: int  # of the run, each of which ends in a check
+    training_seconds: float  # allowed
     step: int = 0
     seconds: float = 0  # spent, by earlier runs too
-    training_seconds: float = 0  # allowed
     done: float = 0
     losses: list[float] = field(default_factory=list)  # a mean for each tenth of the run
     checks: list[dict[str, Any]] = field(default_factory=list)
@@ -135,12 +137,21 @@ class _Run:
         self.progress.start("measuring the original", 1)
         start = time.monotonic()
         before = self._measured(self.watched, self.settings.ladder)
+        if not before["ap50"]:  # so no price could be put on the change
+            raise TrompeError(
+                f"{self.detector.name} finds none of the annotated objects that were set aside; "
+                "check its labels, or give it the folder of photographs alone"
+            )
         # An attack on a hardened model takes all its steps, where this one soon stopped.
-        closing = _CLOSING_CHECKS * (time.monotonic() - start) * 1.5
-        whole = 60 * self.settings.minutes
-        state = State(identity, effort, before)
-        state.training_seconds = max(whole - closing, 0.3 * whole + time.monotonic() - self.started)
-        return state
+        check = (time.monotonic() - start) * 1.5
+        whole, steps = 60 * self.settings.minutes, self.settings.steps
+        spent = time.monotonic() - self.started
+        seconds = max(whole - _CLOSING_CHECKS * check, 0.3 * whole + spent)
+        if steps:
+            affordable = _MOST_CHECKS * _CHECK_SHARE * steps * _STEP_COST / effort.inferences
+        else:
+            affordable = _MOST_WATCHING * (seconds - spent) / check
+        return State(identity, effort, before, min(int(affordable) + 1, _MOST_CHECKS), seconds)
 
     def _measured(self, detector: Detector, ladder: list[int]) -> dict[str, Any]:
         rates = zip(ladder, self.watch.surviving(detector, ladder), strict=True)
@@ -167,16 +178,12 @@ class _Run:
 
     def train(self) -> None:
         state, steps = self.state, self.settings.steps
-        whole = steps * _STEP_COST * _CHECK_SHARE if steps else state.effort.inferences
-        checks = min(int(_MOST_CHECKS * whole / state.effort.inferences), _MOST_CHECKS - 1) + 1
         self.progress.start("training, in percent", 100, 100 * state.done)
         batches, losses, saved_at = self._batches(), [], time.monotonic()
         while state.done < 1:
             torch.manual_seed(self.settings.seed * 1_000_003 + state.step)
-            start, stride = (
-                time.monotonic(),
-                1 / steps if steps else max(state.done, 1e-4) / (state.step or 1),
-            )
+            start = time.monotonic()
+            stride = 1 / steps if steps else max(state.done, 1e-4) / (state.step or 1)
             with explained(f"training {self.detector.name} failed"):
                 losses.append(self.trainer.step(*next(batches), done=state.done, stride=stride))
             state.step += 1
@@ -188,7 +195,7 @@ class _Run:
                 else state.done + (1 - state.done) * took / (took + left)
             )
             self.progress.advance(100 * (done - state.done))
-            passes = [int(done * parts) > int(state.done * parts) for parts in (10, checks)]
+            passes = [int(done * parts) > int(state.done * parts) for parts in (10, state.parts)]
             state.done = done if done < 1 - 1e-9 else 1
             if passes[0] or state.done == 1:
                 state.losses.append(float(torch.stack(losses).mean()))
@@ -213,7 +220,7 @@ class _Run:
         return self.folder / f"{name}{self.detector.suffix}"
 
     def _drop(self, figures: dict[str, Any]) -> float:
-        return float(1 - figures["ap50"] / (self.state.before["ap50"] or math.inf))
+        return float(1 - figures["ap50"] / self.state.before["ap50"])
 
     def _check(self, share: float) -> dict[str, Any]:
         """Measure, and keep the file if it is the best so far within what may be paid."""

@@ -1,7 +1,7 @@
 """A perturber moves pixels so that the surrogates report a plan. It never sees a victim.
 
 Its signature is `(images, plans, surrogates, eps, rngs, *, options) -> list[Perturbed]`. One that
-names the keyword `extra_loss` or `on_step` is given it.
+names the keyword `extra_loss`, `on_step` or `reached` is given it.
 """
 
 from collections.abc import Callable

@@ -45,7 +45,7 @@ def gradients(losses: Sequence[Tensor], images: Sequence[Tensor], source: str) -
     checked = [gradient for gradient in found if gradient is not None]
     if len(checked) < len(images):
         raise TrompeError(f"{source} gives no gradient: something in it detaches from the image")
-    if not all(gradient.sum().isfinite() for gradient in checked):
+    if not torch.stack([gradient.sum() for gradient in checked]).isfinite().all():
         raise TrompeError(f"{source} gives a gradient that is not finite")
     return checked
 

@@ -14,8 +14,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torchvision.ops import box_iou, clip_boxes_to_image
 
+from trompe.detectors.backbone import NO_BOXES
 from trompe.detectors.network import Candidates
 from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import sent
+from trompe.errors import TrompeError
 from trompe.values.boxes import iou, stand_for
 from trompe.values.plan import MATCH_IOU, Plan
 
@@ -57,8 +60,10 @@ class Goal:
     @classmethod
     def of(cls, plan: Plan, surrogate: Surrogate) -> "Goal":
         def tensor(values: object, dtype: torch.dtype) -> Tensor:
-            return torch.tensor(values, dtype=dtype, device=surrogate.device)
+            return sent(values, surrogate.device, dtype)
 
+        if not surrogate.classes:
+            raise TrompeError(NO_BOXES)
         shown = _to_show(plan, surrogate)
         objects = [plan.objects[index] for index in shown]
         hidden = [index for index in plan.victims if plan.objects[index].label is None]
@@ -217,7 +222,7 @@ def _nearby_rows(candidates: Candidates, boxes: Tensor) -> Tensor:
 
 def _matching(costs: Tensor) -> tuple[Tensor, Tensor]:
     pairs = linear_sum_assignment(costs.detach().nan_to_num(1e6, 1e6).cpu().numpy())
-    objects, leaders = (torch.as_tensor(side, device=costs.device) for side in pairs)
+    objects, leaders = (sent(side, costs.device, torch.long) for side in pairs)
     return objects, leaders
 
 
@@ -238,7 +243,7 @@ def _strays(
     scores = candidates.best_scores()
     likeliest = scores.topk(min(_MOST_STRAYS, len(scores)))
     worth_a_look = likeliest.values.logit() > goal.threshold - 2 * _MARGIN
-    worth_a_look[:1] = True  # so that a plan with nothing in it still has a gradient
+    worth_a_look[:1].fill_(True)  # so that a plan with nothing in it still has a gradient
     rows = likeliest.indices[worth_a_look]
     boxes = candidates.boxes[rows].detach()
     merged = rows[:, None] == leaders

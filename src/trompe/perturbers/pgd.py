@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import resized_tensor
 from trompe.errors import explained
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
@@ -48,20 +49,26 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
                     -1, 1, generator=draws
                 )
                 ball.move(start.to(ball.position.device), eps)
+        goals = [[Goal.of(plan, surrogate) for plan in plans] for surrogate in surrogates]
         momenta: list[Tensor] = []
         for step in range(steps):
             pixels = [ball.position.detach().requires_grad_() for ball in balls]
-            total = [torch.zeros_like(image) for image in pixels]
-            for surrogate in surrogates:
+            total: list[Tensor] = []
+            for surrogate, own_goals in zip(surrogates, goals, strict=True):
                 seen, aims = list(pixels), list(plans)
                 if dim:
                     for index, rng in enumerate(rngs):
                         seen[index], aims[index] = _resized_and_padded(
                             pixels[index], plans[index], rng
                         )
-                losses = _losses(surrogate, seen, aims, loss, rngs)
+                if loss == "native":
+                    losses = _training_losses(surrogate, seen, aims, rngs)
+                else:
+                    wanted = [Goal.of(aim, surrogate) for aim in aims] if dim else own_goals
+                    pairs = zip(surrogate.candidates(seen), wanted, strict=True)
+                    losses = [plan_distance(*pair).loss for pair in pairs]
                 slopes = gradients(losses, pixels, surrogate.detector.name)
-                total = [old.add_(new) for old, new in zip(total, slopes, strict=True)]
+                total = list(map(torch.add, total, slopes)) if total else slopes
             if extra_loss:
                 for slope, image, plan, rng in zip(total, pixels, plans, rngs, strict=True):
                     slope += extra_gradient(extra_loss(image, plan, rng), image)
@@ -81,16 +88,9 @@ pgd = _signed_descent(random_start=False)
 tog = _signed_descent(random_start=True)
 
 
-def _losses(
-    surrogate: Surrogate,
-    images: Sequence[Tensor],
-    plans: Sequence[Plan],
-    loss: Loss,
-    rngs: Sequence[Generator],
+def _training_losses(
+    surrogate: Surrogate, images: Sequence[Tensor], plans: Sequence[Plan], rngs: Sequence[Generator]
 ) -> list[Tensor]:
-    if loss == "candidates":
-        pairs = zip(surrogate.candidates(images), plans, strict=True)
-        return [plan_distance(found, Goal.of(plan, surrogate)).loss for found, plan in pairs]
     losses = []
     devices = [surrogate.device] if surrogate.device.type == "cuda" else []
     for image, plan, rng in zip(images, plans, rngs, strict=True):
@@ -113,7 +113,7 @@ def _resized_and_padded(image: Tensor, plan: Plan, rng: Generator) -> tuple[Tens
     scale = rng.uniform(0.9, 1.0)
     rows, columns = max(round(height * scale), 1), max(round(width * scale), 1)
     top, left = int(rng.integers(height - rows + 1)), int(rng.integers(width - columns + 1))
-    smaller = functional.interpolate(image[None], (rows, columns), mode="bilinear")[0]
+    smaller = resized_tensor(image, (rows, columns), antialias=False)
     padded = functional.pad(smaller, (left, width - columns - left, top, height - rows - top))
     stretch = [columns / width, rows / height] * 2
     return padded, plan.moved(lambda boxes: boxes * stretch + [left, top] * 2)

@@ -10,7 +10,6 @@ import torch
 from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from trompe.detectors.backbone import Features
 from trompe.detectors.surrogate import Surrogate
@@ -18,19 +17,20 @@ from trompe.detectors.tensors import as_image, as_tensor, resized_tensor
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.softening import softened
-from trompe.perturbers.views import Mosaic, importance, mosaic, plain_views, view_loss
+from trompe.perturbers.views import Mosaic, importance, mosaic, parts_loss, plain_views, view_loss
 from trompe.plugins.traits import declares
 from trompe.values.boxes import Floats
 from trompe.values.images import Image, shrunk
 from trompe.values.plan import Plan
 from trompe.values.request import ALL, Request
 
-STEPS_PER_EFFORT, _STIRRING_STEPS = 200, 40  # and with backbones alone
+STEPS_PER_EFFORT, _STIRRING_STEPS = 120, 40  # and with backbones alone
 _WORKING_SIZE = 1024
 _FREE_CANVAS = (320, 320)  # for networks that take any size
 _SURROUND = 0.25  # of an object's size: how far around it pixels may change
 _CLEAN_MULTIPLE = 3
 _FIRST_STEP = 0.6  # of ε
+_FURTHER_STEPS = 1 / 3
 _BLURRED_SIZE = 48  # the longer side at which nothing of an object's texture is left
 
 
@@ -40,11 +40,12 @@ class Recipe:
 
     views: Callable[..., Mosaic] = mosaic
     sharpness: float | None = 1.3  # of the activations' slopes
-    calming: float = 0.25  # the pull against texture, as a share of the gradient's own size
+    parts: float = 1.0  # the weight of the loss on all of an object's parts
+    calming: float = 0.1  # the pull against texture, as a share of the gradient's own size
 
 
 def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
-    @declares(revision=3)
+    @declares(revision=4)
     def perturb(
         images: Sequence[Image],
         plans: Sequence[Plan],
@@ -53,12 +54,14 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
         rngs: Sequence[Generator],
         extra_loss: ExtraLoss | None = None,
         on_step: OnStep | None = None,
+        reached: Image | None = None,
         *,
         effort: Annotated[float, Field(gt=0, le=1000)] = 1.0,
         steps: Annotated[int, Field(ge=0)] | None = None,
     ) -> list[Perturbed]:
         """The surrogates take a step each in turn. `effort` scales the number of steps: nothing
-        tells it when to stop, so it takes them all.
+        tells it when to stop, so it takes them all. It takes fewer to go on from what an earlier
+        attack on a single image has `reached`.
         """
         if any(plan.request.target for plan in plans):  # a backbone knows no label to aim for
             surrogates = [one for one in surrogates if not isinstance(one.network, Features)]
@@ -69,12 +72,13 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
             steps = math.ceil(
                 effort * (_STIRRING_STEPS if all(are_backbones) else STEPS_PER_EFFORT)
             )
+        steps = steps if reached is None else math.ceil(steps * _FURTHER_STEPS)
         if not steps:
             return [Perturbed(image, 0) for image in images]
         # Calming would take away the texture that stirs a backbone's features.
         fitted = replace(recipe, calming=0) if any(are_backbones) else recipe
         searches = [
-            _Search(*case, eps, fitted, surrogates[0].device)
+            _Search(*case, eps, fitted, surrogates[0].device, reached)
             for case in zip(images, plans, rngs, strict=True)
         ]
         for step in range(steps):
@@ -119,8 +123,8 @@ def _losses(
     with softened(surrogate, recipe.sharpness):
         found = network(canvases.contiguous(memory_format=torch.channels_last))
     return [
-        view_loss(candidates, view, search.plan, surrogate.classes)
-        for candidates, view, search in zip(found, views, searches, strict=True)
+        view_loss(*given, surrogate.classes) + recipe.parts * parts_loss(*given, surrogate.classes)
+        for given in zip(found, views, (search.plan for search in searches), strict=True)
     ]
 
 
@@ -150,6 +154,7 @@ class _Search:
         eps: int,
         recipe: Recipe,
         device: torch.device,
+        reached: Image | None,
     ) -> None:
         self.clean, self.plan, self.rng, self.recipe = image, plan, rng, recipe
         self.small = shrunk(image, _WORKING_SIZE)
@@ -164,7 +169,9 @@ class _Search:
             left, top, right, bottom = _surround(box).clip(0).astype(int)
             self.region[:, top:bottom, left:right] = 1
         self.velocity, self.energy = torch.zeros_like(start), torch.zeros_like(start)
-        if recipe.calming:
+        if reached is not None:
+            self.ball.move(as_tensor(shrunk(reached, _WORKING_SIZE), device) - start, 1)
+        elif recipe.calming:
             tiny = as_tensor(shrunk(self.small, _BLURRED_SIZE), device).float()
             self.ball.move((resized_tensor(tiny, start.shape[1:]) - start) * self.region, 1)
 
@@ -192,7 +199,7 @@ class _Search:
         if self.small is self.clean:
             return pixels
         change = pixels - as_tensor(self.small, pixels.device)
-        change = functional.interpolate(change[None], self.clean.shape[:2], mode="bilinear")[0]
+        change = resized_tensor(change, self.clean.shape[:2], antialias=False)
         return (change + as_tensor(self.clean, pixels.device)).clamp(0, 255)
 
     def result(self) -> Image:

@@ -16,6 +16,7 @@ from torch.nn.functional import softplus
 from torchvision.ops import box_iou
 
 from trompe.detectors.network import Candidates
+from trompe.detectors.tensors import sampled, sent
 from trompe.values.boxes import Floats, Ints, areas, as_array, stand_for
 from trompe.values.labels import Labels
 from trompe.values.plan import Plan, PlannedObject
@@ -29,7 +30,7 @@ _OVERFLOW = (1.15, 1.4)  # how much larger than its tile an object may be: as a 
 _VISIBLE_SHARE = 0.6
 _GREY = 114
 _GOOD_FIT, _POOR_FIT_COST = 0.45, 20  # an IoU, and the log-odds lost for each unit under it
-_MOST_FORMER = 40
+_MOST_FORMER, _MOST_PARTS = 40, 1000
 _HIGH, _LOW = 4.0, -2.0  # log-odds to aim for, well clear of any victim's threshold
 
 
@@ -71,7 +72,7 @@ def mosaic(
         shown.append(clipped[visible] + np.tile(corner, 2))
         owners.append(np.flatnonzero(visible))
         transforms.append((linear, origin))
-    views = _photographed(_sampled(image, transforms, tile), rng)
+    views = _sampled(image, transforms, tile)
     joined = views.unflatten(0, (count, count)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
     spare = (0, canvas[1] - joined.shape[2], 0, canvas[0] - joined.shape[1])
     return Mosaic(
@@ -80,7 +81,7 @@ def mosaic(
 
 
 def plain_views(images: Sequence[Tensor], box: Floats, rng: Generator) -> list[Tensor]:
-    """One view [1,3,h,w] of each image, the same for all: scaled, turned and mirrored, no more."""
+    """One view [1,3,h,w] of each image, the same for all."""
     scale = math.exp(rng.uniform(*np.log(_PLAIN_SIZES))) / max(images[0].shape[1:])
     tile = ((box[2:] - box[:2]) * scale).clip(*_PLAIN_SIDES).astype(int)
     transform = _random_transform(box, scale, tile, rng)
@@ -112,7 +113,7 @@ def _sampled(image: Tensor, transforms: Sequence[tuple[Floats, Floats]], tile: I
         np.c_[np.linalg.inv(linear) * (tile / 2) / half[:, None], origin / half - 1]
         for linear, origin in transforms
     ]
-    theta = image.new_tensor(np.array(inverses))
+    theta = sent(np.array(inverses), image.device)
     xs, ys = (
         (torch.arange(side, device=image.device) * 2 + 1) / side - 1 for side in tile.tolist()
     )
@@ -120,26 +121,8 @@ def _sampled(image: Tensor, transforms: Sequence[tuple[Floats, Floats]], tile: I
         theta[:, None, None, :, 1] * ys[:, None, None] + theta[:, None, None, :, 2]
     )
     # One tall grid, so that the gradient is gathered into one image and not into a copy a view.
-    column = functional.grid_sample(
-        image[None] - _GREY, grid.flatten(0, 1)[None], align_corners=False
-    )
-    return column[0].unflatten(1, (len(theta), -1)).transpose(0, 1) + _GREY
-
-
-def _photographed(views: Tensor, rng: Generator) -> Tensor:
-    """Under another exposure and with sensor noise, and with a few patches blanked out."""
-    count, _, height, width = views.shape
-    gain = np.exp(rng.normal(0, 0.2, (count, 1, 1, 1)) + rng.normal(0, 0.04, (count, 3, 1, 1)))
-    shift = rng.normal(0, 12, (count, 1, 1, 1))
-    noise = rng.random((count, 3, height, width), dtype=np.float32) - 0.5
-    noise *= rng.uniform(0, 40, (count, 1, 1, 1)).astype(np.float32)
-    cells = int(rng.integers(5, 12))
-    kept = views.new_tensor(rng.random((count, 1, cells, cells)) > 0.1)
-    kept = functional.interpolate(kept, (height, width))
-    steady = views.detach()
-    views = torch.lerp(steady.mean((2, 3), keepdim=True), views, kept)
-    lit = (views - _GREY) * views.new_tensor(gain) + views.new_tensor(_GREY + shift)
-    return (lit + torch.from_numpy(noise).to(views.device)).clamp(0, 255)
+    column = sampled(image - _GREY, grid.flatten(0, 1))
+    return column.unflatten(1, (len(theta), -1)).transpose(0, 1) + _GREY
 
 
 def importance(item: PlannedObject) -> float:
@@ -149,7 +132,7 @@ def importance(item: PlannedObject) -> float:
 def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels) -> Tensor:
     """Raise each object's planned label on the candidates that fit it, and lower all others."""
     considered, raised = (5, 1) if candidates.one_to_one else (40, 8)
-    boxes = candidates.boxes.new_tensor(view.boxes)
+    boxes = sent(view.boxes, candidates.boxes.device)
     overlaps = box_iou(boxes, candidates.boxes.detach()).nan_to_num()
     nearest = overlaps.topk(min(considered, overlaps.shape[1]), dim=1)
     everything = candidates.log_odds(nearest.indices.flatten()).unflatten(0, nearest.indices.shape)
@@ -162,20 +145,38 @@ def view_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels)
             column = classes.position(item.label)
             leading = log_odds[:, column].topk(min(raised, len(log_odds))).values
             loss = softplus(_HIGH - leading).mean()
-            log_odds = log_odds.index_fill(1, torch.tensor(column, device=log_odds.device), -1e4)
+            log_odds = log_odds.index_fill(1, sent([column], boxes.device, torch.long), -1e4)
         if plan.request.untargeted:  # any other label is welcome
             log_odds = log_odds[:, classes.position(str(item.was))]
         loss = loss + softplus(log_odds.flatten().logsumexp(0) - _LOW) / 2
         if item.role == "victim" and item.changes and item.was in classes:
-            (there,) = stand_for(boxes[[position]], candidates.boxes.detach(), overlaps.amax(0))
+            (there,) = stand_for(boxes[position, None], candidates.boxes.detach(), overlaps.amax(0))
             there &= overlaps[position] < _GOOD_FIT  # the others are lowered already
             loss = loss + _former_label(candidates, there, classes.position(str(item.was)))
         losses.append(importance(item) * loss)
     return torch.stack(losses).sum()
 
 
+def parts_loss(candidates: Candidates, view: Mosaic, plan: Plan, classes: Labels) -> Tensor:
+    """Every candidate on an object that changes, large or small, should prefer the new label to the
+    old. Only a few fit the whole object, and a victim may know it by any part.
+    """
+    signs = np.zeros((len(view.objects), len(classes)))
+    for row, item in zip(signs, (plan.objects[at] for at in view.objects), strict=True):
+        for label, sign in ((item.was, 1), (item.label, -1)):
+            if item.changes and label in classes:
+                row[classes.position(str(label))] = sign * importance(item)
+    found = candidates.boxes.detach().nan_to_num()
+    wholes, middles = sent(view.boxes, found.device)[:, None], (found[:, :2] + found[:, 2:]) / 2
+    are_inside = ((middles > wholes[..., :2]) & (middles < wholes[..., 2:])).all(-1)
+    weights = are_inside * (found[:, 2:] - found[:, :2]).clamp(1, max(view.canvas.shape)).prod(1)
+    rows = weights.amax(0).topk(min(_MOST_PARTS, len(found))).indices
+    shares = functional.normalize(weights[:, rows], 1)
+    return (shares @ candidates.log_odds(rows) * sent(signs, found.device)).sum()
+
+
 def _former_label(candidates: Candidates, there: Tensor, column: int) -> Tensor:
     """A part of the object, or a box around it, can give its old label away too."""
-    rows = there.nonzero()[:, 0]
-    rows = rows[candidates.best_scores()[rows].topk(min(_MOST_FORMER, len(rows))).indices]
-    return softplus(candidates.log_odds(rows)[:, column].topk(min(1, len(rows))).values).sum() / 2
+    scores = candidates.best_scores().masked_fill(~there, -1)
+    rows = scores.topk(min(_MOST_FORMER, len(scores))).indices
+    return softplus(candidates.log_odds(rows)[:, column].masked_fill(~there[rows], -1e4).max()) / 2

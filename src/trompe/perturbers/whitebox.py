@@ -11,6 +11,7 @@ from torch import Tensor
 
 from trompe.detectors.network import Candidates
 from trompe.detectors.surrogate import Surrogate
+from trompe.detectors.tensors import as_image, in_8_bits
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.loss import VICTIM_WEIGHT, Distance, Goal, plan_distance
@@ -55,7 +56,7 @@ def whitebox(
                 # Before the last backward pass, which the final image does not need.
                 finished = [search.review() for search in active]
                 if step == steps or all(finished):
-                    return [Perturbed(search.best, search.steps) for search in searches]
+                    return [Perturbed(as_image(search.best), search.steps) for search in searches]
             _add_gradients(losses, active, surrogate.detector.name)
         active = [search for search, done in zip(active, finished, strict=True) if not done]
         for search in active:
@@ -96,7 +97,7 @@ class _Search:
         self.velocity = torch.zeros_like(
             self.ball.position, dtype=torch.bfloat16 if self.is_large else None
         )
-        self.best, self.best_rank = image, (math.inf, 0.0, 0.0, 0.0, 0.0)
+        self.best, self.best_rank = in_8_bits(self.ball.position), (math.inf, 0.0, 0.0, 0.0, 0.0)
         self.steps = self.improved_at = 0
         self.victim_weight = VICTIM_WEIGHT
 
@@ -128,9 +129,9 @@ class _Search:
         if rank[:4] < self.best_rank[:4]:
             self.improved_at = self.steps
         if rank < self.best_rank:
-            self.best, self.best_rank = self.ball.image(), rank
-        if not any(rank[:4]) and self._is_reported(image := self.ball.image()):
-            self.best = image
+            self.best, self.best_rank = in_8_bits(self.ball.position), rank
+        if not any(rank[:4]) and self._is_reported(self.ball.image()):
+            self.best = in_8_bits(self.ball.position)
             return True
         return not any(self.best_rank[:3]) and self.steps - self.improved_at >= _PATIENCE
 
@@ -148,8 +149,8 @@ class _Search:
 
     def add(self, gradient: Tensor, loss: Tensor) -> None:
         """Networks' gradients differ in size by orders, so each counts by how far it has to go."""
-        share = math.sqrt(abs(float(loss.detach())))
-        self.velocity.add_(gradient.to(self.velocity.dtype), alpha=share / _mean_size(gradient))
+        share = loss.detach().abs().sqrt() / _mean_size(gradient)
+        self.velocity.addcmul_(gradient.to(self.velocity.dtype), share)
 
     def move(self, length: float) -> None:
         """As a signed step, except that pixels with little say move less."""
@@ -157,5 +158,6 @@ class _Search:
         self.ball.move(direction.clamp_(-1, 1), -length)
 
 
-def _mean_size(values: Tensor) -> float:
-    return sum(float(rows.abs().sum()) for rows in values.split(1024, 1)) / values.numel() + 1e-30
+def _mean_size(values: Tensor) -> Tensor:
+    sums = [rows.abs().sum(dtype=torch.float32) for rows in values.split(1024, 1)]
+    return torch.stack(sums).sum() / values.numel() + 1e-30

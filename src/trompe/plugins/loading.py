@@ -56,6 +56,9 @@ def _plain_value(text: str) -> Any:
         return text
 
 
+_SUPPLIED = ("pspm", "extra_loss", "on_step", "reached")  # by Trompe, so they are no options
+
+
 @dataclass(frozen=True)
 class Plugin:
     """A planner, perturber or defence with its options checked and bound."""
@@ -81,7 +84,7 @@ class Plugin:
     def option_names(self) -> list[str]:
         parameters = inspect.signature(self.function).parameters.values()
         settable = (p for p in parameters if p.kind is p.KEYWORD_ONLY or p.default is not p.empty)
-        return [p.name for p in settable if p.name not in ("pspm", "extra_loss", "on_step")]
+        return [p.name for p in settable if p.name not in _SUPPLIED]
 
     @property
     def identity(self) -> tuple[str, dict[str, Any]]:

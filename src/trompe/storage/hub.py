@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
-from unittest.mock import patch
 
 from trompe.errors import TrompeError, explained, one_line
 
@@ -45,6 +44,8 @@ def save_pretrained(model: Any, dtype: Any, processor: Any, folder: Path) -> Non
 @contextmanager
 def _offline() -> Iterator[None]:
     """`local_files_only` does not reach a backbone that a model's settings name."""
+    from unittest.mock import patch
+
     import huggingface_hub as hub
 
     def is_cached(_: Any, name: str, **__: Any) -> bool:

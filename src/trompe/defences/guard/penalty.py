@@ -32,8 +32,10 @@ def penalty(image: Tensor, plan: Plan, guard: Defence) -> Tensor:
 def _excess_mottling(image: Tensor, plan: Plan, allowed: float) -> Tensor:
     scale = min(MEASURED_AT / max(image.shape[1:]), 1)
     small = resized_tensor(image, (round(plan.height * scale), round(plan.width * scale)))
-    found = mottling(small.permute(1, 2, 0).double(), plan.boxes * scale, _spread_quantile)
-    return sum(((value - allowed).relu().float() for value in found.values()), image.new_zeros(()))
+    exact = small.cpu().permute(1, 2, 0).double()  # not every device has float64
+    found = mottling(exact, plan.boxes * scale, _spread_quantile)
+    excess = sum(((value - allowed).relu().float() for value in found.values()), torch.zeros(()))
+    return excess.to(image.device)
 
 
 def _distance(surrogate: Surrogate, image: Tensor, plan: Plan) -> Tensor:

@@ -28,7 +28,8 @@ class Pixels:
         is_swapped = self.channels == "bgr"
         pixels = array_namespace(canvases).flip(canvases, axis=(1,)) if is_swapped else canvases
         mean, std = (constant(v, pixels)[:, None, None] for v in (self.mean, self.std))
-        return (pixels - mean) / std
+        pixels = pixels - mean if any(self.mean) else pixels
+        return pixels if set(self.std) == {1} else pixels / std
 
     def swapped(self) -> "Pixels":
         return Pixels("rgb" if self.channels == "bgr" else "bgr", self.mean[::-1], self.std[::-1])

@@ -30,32 +30,32 @@ class WrongFamily(Exception):
 
 
 def yolox(outputs: Sequence[Array], canvas: Size) -> Decoded:
-    rows = _single(outputs)
-    cells, strides = _grid(canvas, rows.shape[1], rows)
-    boxes = rows[..., :4]
-    if boxes[..., :2].mean() < 4:  # offsets within a cell: the export did not decode them
-        xp = array_namespace(rows)
-        boxes = xp.concat([boxes[..., :2] + cells, xp.exp(boxes[..., 2:])], axis=-1) * strides
-    return Decoded(to_corners(boxes), rows[..., 5:], rows[..., 4])
+    boxes, objectness, chances = _columns(_single(outputs), 4, 1)
+    cells, strides = _grid(canvas, boxes.shape[1], boxes)
+    xp = array_namespace(boxes)
+    are_offsets = boxes[..., :2].mean() < 4  # within a cell: the export did not decode them
+    sizes = xp.exp(xp.where(are_offsets, boxes[..., 2:], 0))
+    decoded = xp.concat([boxes[..., :2] + cells, sizes], axis=-1) * strides
+    return Decoded(to_corners(xp.where(are_offsets, decoded, boxes)), chances, objectness[..., 0])
 
 
 def yolov5(outputs: Sequence[Array], canvas: Size) -> Decoded:
-    rows = _single(outputs[:1])  # older exports add their three raw maps
-    _cells(canvas, rows.shape[1] / 3)
-    return Decoded(to_corners(rows[..., :4]), rows[..., 5:], rows[..., 4])
+    boxes, objectness, chances = _columns(_single(outputs[:1]), 4, 1)  # older ones add raw maps
+    _cells(canvas, boxes.shape[1] / 3)
+    return Decoded(to_corners(boxes), chances, objectness[..., 0])
 
 
 def yolov8(outputs: Sequence[Array], canvas: Size) -> Decoded:
-    rows = _single(outputs).mT
-    _cells(canvas, rows.shape[1])
-    return Decoded(to_corners(rows[..., :4]), rows[..., 4:])
+    boxes, chances = _columns(_single(outputs).mT, 4)
+    _cells(canvas, boxes.shape[1])
+    return Decoded(to_corners(boxes), chances)
 
 
 def end_to_end(outputs: Sequence[Array], canvas: Size) -> Decoded:
     """Of the graph cut before it picks its top 300."""
-    rows = _single(outputs)
-    _cells(canvas, rows.shape[1])
-    return Decoded(rows[..., :4], rows[..., 4:])
+    boxes, chances = _columns(_single(outputs), 4)
+    _cells(canvas, boxes.shape[1])
+    return Decoded(boxes, chances)
 
 
 def distances(outputs: Sequence[Array], canvas: Size, bins: int, cell_offset: float) -> Decoded:
@@ -126,6 +126,13 @@ def _single(outputs: Sequence[Array]) -> Array:
     return outputs[0]
 
 
+def _columns(rows: Array, *widths: int) -> Sequence[Array]:
+    """These, and the rest. For each slice's gradient, torch would fill all the rows with zeros."""
+    if isinstance(rows, np.ndarray):
+        return np.split(rows, np.cumsum(widths), -1)
+    return rows.split([*widths, rows.shape[-1] - sum(widths)], -1)
+
+
 def _cell_count(canvas: Size, strides: Sequence[int]) -> int:
     return sum(math.ceil(canvas[0] / stride) * math.ceil(canvas[1] / stride) for stride in strides)
 
@@ -149,5 +156,8 @@ def _cells(canvas: Size, rows: float) -> Array:
 
 
 def constant(values: Any, like: Array) -> Array:
-    xp = array_namespace(like)
-    return xp.asarray(values, dtype=xp.float32, device=device(like))
+    if isinstance(like, np.ndarray):
+        return np.asarray(values, np.float32)
+    from trompe.detectors.tensors import sent  # inference imports no torch
+
+    return sent(values, like.device)

@@ -12,13 +12,14 @@ from torch import Tensor, fx
 
 from trompe.detectors.classes import checked_classes
 from trompe.detectors.frame import Frame
-from trompe.detectors.frozen import freeze
+from trompe.detectors.frozen import NeverIdle, freeze
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates
 from trompe.detectors.onnx import heads
-from trompe.detectors.onnx.conversion import converted, last_convolutions
+from trompe.detectors.onnx.conversion import converted
 from trompe.detectors.onnx.export import Export, detection_rows
 from trompe.detectors.onnx.graph import repaired, with_free_batch
+from trompe.detectors.onnx.rewriting import last_convolutions
 from trompe.errors import TrompeError
 
 
@@ -55,15 +56,15 @@ class OnnxNetwork(Network):
 
     def _tune(self) -> None:
         """In float32 if a layer that we do not swap refuses bfloat16."""
-        plain = self.model
+        plain, last = self.model, last_convolutions(self.model)
         if self.hardware.dtype != torch.float32:
             self.model = copy.deepcopy(plain)
-            freeze(self.model, self.hardware, exact=last_convolutions(plain))
+            freeze(self.model, self.hardware, last)
             with suppress(RuntimeError), torch.no_grad():
                 self(torch.from_numpy(self.export.test_canvas()).to(self.hardware.device))
                 return
         self.model, self.hardware = plain, Hardware(self.hardware.device)
-        freeze(plain, self.hardware)
+        freeze(plain, self.hardware, last)
 
     def _check_against_file(self, classes: Sequence[str]) -> None:
         canvas = self.export.test_canvas()
@@ -98,24 +99,27 @@ class OnnxNetwork(Network):
     def __call__(self, canvases: Tensor) -> list[Candidates]:
         batch = self.batch or len(canvases)
         found: list[Candidates] = []
-        for group in canvases.split(batch):
-            filled = group if len(group) == batch else group[torch.arange(batch) % len(group)]
+        for group in canvases.split(batch) if len(canvases) > batch else [canvases]:
+            filled = group if len(group) == batch else group.repeat(batch, 1, 1, 1)[:batch]
             found += self._run(self.model, filled)[: len(group)]
         return found
 
     def _run(self, model: fx.GraphModule, canvases: Tensor) -> list[Candidates]:
         with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
-            outputs = model(self.family.pixels(canvases))
+            outputs = model(NeverIdle.apply(self.family.pixels(canvases)))
         outputs = [one.float() for one in ([outputs] if isinstance(outputs, Tensor) else outputs)]
         if self.export.lacks_batch_axis:
             outputs = [one[None] for one in outputs]
         boxes, chances, objectness = self.decode(outputs, (canvases.shape[2], canvases.shape[3]))
+        objects = [None] * len(boxes) if objectness is None else _each(objectness)
         return [
-            ProbabilityCandidates(
-                boxes[index],
-                chances[index],
-                self.export.gives_detections,
-                None if objectness is None else objectness[index],
+            ProbabilityCandidates(own_boxes, own_chances, self.export.gives_detections, own)
+            for own_boxes, own_chances, own in zip(
+                _each(boxes), _each(chances), objects, strict=True
             )
-            for index in range(len(canvases))
         ]
+
+
+def _each(batch: Tensor) -> Sequence[Tensor]:
+    """Indexing would fill a tensor with zeros for each one's gradient."""
+    return [batch.squeeze(0)] if len(batch) == 1 else batch.unbind()

@@ -1,9 +1,8 @@
 """Running an audit. Its folder holds audit.json, and a file for each photograph under store/."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +16,17 @@ from trompe.engine.workers import mapped, usable_workers
 from trompe.errors import TrompeError
 from trompe.plugins.loading import Spec
 from trompe.progress import Deadline, OutOfTime, Progress
-from trompe.storage.digests import digest, file_digest
-from trompe.storage.files import exclusive, read_json, write_atomically, write_json
+from trompe.storage.digests import digest
+from trompe.storage.files import exclusive, read_json, write_json
 from trompe.storage.privacy import without_folders
-from trompe.studies.accuracy import matches
 from trompe.studies.audit import preparation
-from trompe.studies.audit.cascade import Auditor, Photograph
-from trompe.studies.audit.protocol import DRAWS, LADDER, PLAN_EVERY, PROBE_EVERY, PROTOCOL, QUERIES
+from trompe.studies.audit.cascade import Auditor
+from trompe.studies.audit.entries import Entries
+from trompe.studies.audit.protocol import DRAWS, LADDER, PROTOCOL, QUERIES
 from trompe.studies.audit.summary import Entry, summarise
-from trompe.values.drawing import with_boxes
-from trompe.values.images import encode_jpeg, load_image, save_image
 
 _MOST_CLEAN, _CLEAN_FOR_A_CASE = 1000, 20
 _CALIBRATING_FOR_A_CASE = 4
-_PICTURED = 6  # the first photographs keep pictures for the page
 _GUARD_INFERENCES = 6  # what the guard costs
 # Shares of the time: for the calibration, the clean photographs, and one search by queries.
 _CALIBRATING, _CLEAN, _SEARCHING = 0.08, 0.15, 0.06
@@ -227,9 +223,11 @@ class _Work:
     def _stage(
         self, what: str, auditor: Auditor, paths: Sequence[Path], until: Deadline, attacks: bool
     ) -> None:
+        store = Entries(self.folder, self.photographs, auditor, self.key)
+
         def entry(numbered: tuple[int, Path]) -> Entry | str | None:
             try:
-                return self._entry(auditor, *numbered, until, attacks)
+                return store.of(*numbered, until, attacks)
             except TrompeError as error:
                 return str(error)
             except OutOfTime:
@@ -249,75 +247,6 @@ class _Work:
                 elif found:
                     self.entries[path] = found
                 self.progress.advance(isinstance(found, dict) and found["attacked"] >= attacks)
-
-    def _entry(
-        self, auditor: Auditor, position: int, path: Path, until: Deadline, attacks: bool
-    ) -> Entry:
-        """From the store, unless the photograph, its annotations or the audit have changed."""
-        file = self.folder / "store" / f"{digest(path.parent.name, path.name)}.json"
-        if not file.exists() and (attacks or position):
-            until.enforce()
-        truth = self.photographs.truth(path)
-        key = digest(self.key, file_digest(path), truth)
-        if (stored := read_json(file) if file.exists() else {}).get("key") == key and (
-            stored["attacked"] or not attacks
-        ):
-            return stored
-        on_step = until.enforce if attacks or position else None
-        if on_step:  # before the image is decoded for nothing
-            on_step()
-        photograph = Photograph(auditor, load_image(path), truth, on_step)
-        reports = matches(photograph.truth, photograph.scene)
-        entry = {
-            "key": key,
-            "name": path.name,
-            "picture": photograph.record.picture,
-            "truth": photograph.truth,
-            "found": [at for at in reports if at >= 0],
-            "flags": stored["flags"] if stored.get("key") == key else photograph.flags(),
-            "attacked": attacks,
-            "planned": not auditor.own or position % PLAN_EVERY == 0,
-            "probe": auditor.always_probes or position % PROBE_EVERY == 0,
-        }
-        if attacks:
-            try:
-                photograph.attack(position % PROBE_EVERY == 0, position % PLAN_EVERY == 0)
-            except OutOfTime:
-                entry |= {"attacked": False, "cut_short": len(photograph.outcomes) > 1}
-            is_pictured = position < _PICTURED
-            entry["examples"] = self._examples(photograph, file.stem) if is_pictured else []
-        entry["outcomes"] = [asdict(outcome) for outcome in photograph.outcomes]
-        write_atomically(file, json.dumps(entry))
-        return entry
-
-    def _examples(self, photograph: Photograph, stem: str) -> list[dict[str, Any]]:
-        """For half of them the faintest relabelling, and else the attack that left least."""
-        record, pairs = (
-            photograph.record,
-            list(zip(photograph.outcomes, photograph.pictures, strict=True)),
-        )
-        if len(pairs) == 1:
-            return []
-        relabels = any(one.hit and one.target for one, _ in pairs) and int(stem, 16) % 2
-        outcome, picture = min(
-            pairs[1:],
-            key=lambda p: (
-                not (p[0].hit and p[0].target) if relabels else p[0].found,
-                p[0].eps,
-                p[0].false,
-            ),
-        )
-        for name, shown in (("clean", record.picture), ("attacked", picture)):
-            drawn = with_boxes(record.image(shown), record.scene(photograph.detector, shown))
-            write_atomically(
-                self.folder / "examples" / f"{stem}-{name}.jpg", encode_jpeg(drawn, 85)
-            )
-        if record.clean.size < 1_000_000:
-            save_image(self.folder / "examples" / f"{stem}.png", record.image(picture))
-        about = {
-            key: getattr(outcome, key) for key in ("attacker", "eps", "target", "hit", "found")
-        }
-        return [about | {"stem": stem, "clean": photograph.outcomes[0].found}]
 
 
 def _gives_gradients(detector: Detector | None) -> bool:
