@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from trompe.errors import TrompeError
-from trompe.values.images import image_size, list_images, load_image, save_image
+from trompe.values.images import list_images, load_image, save_image, size_and_orientation
 
 UPRIGHT = np.zeros((32, 48, 3), np.uint8)
 UPRIGHT[:16, :16] = 255
@@ -31,7 +31,7 @@ def test_every_orientation_is_turned_upright(tmp_path, name, mode):
         exif[0x0112] = orientation
         PIL.Image.fromarray(stored).convert(mode).save(tmp_path / name, exif=exif, **options)
         assert np.array_equal(load_image(tmp_path / name) > 127, UPRIGHT > 127)
-        assert image_size(tmp_path / name) == (48, 32)
+        assert size_and_orientation(tmp_path / name)[0] == (48, 32)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_alpha_is_dropped_as_opencv_drops_it(tmp_path, name, mode):
 def test_damaged_metadata_is_ignored(tmp_path, name):
     PIL.Image.fromarray(UPRIGHT).save(tmp_path / name, exif=b"Exif\0\0not a TIFF header")
     assert load_image(tmp_path / name).shape == UPRIGHT.shape
-    assert image_size(tmp_path / name) == (48, 32)
+    assert size_and_orientation(tmp_path / name)[0] == (48, 32)
 
 
 def test_outputs_carry_the_pixels_and_nothing_else(tmp_path):

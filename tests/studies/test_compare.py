@@ -68,6 +68,10 @@ def test_unlike_audits_are_refused(summary):
         (summary("a", [1], truth="b"), r"other annotations of 0\.png"),
         (summary("b", [1], {"surrogate_fingerprints": ["x"]}), "other surrogates"),
         (summary("c", [1], {"protocol": {"version": 2, "gradient": False}}), "gave a gradient"),
+        (
+            summary("r", [1], {"protocol": {"version": 2, "revisions": {"pgd": 9}}}),
+            "other protocols",
+        ),
         (Path(__file__).parents[1] / "formats/audit-1", "other protocols"),
     ):
         with pytest.raises(trompe.TrompeError, match=words):

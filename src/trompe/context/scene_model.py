@@ -20,7 +20,7 @@ from trompe.context.scene_network import (
 )
 from trompe.storage.archives import Arrays, require_shape
 from trompe.storage.digests import digest
-from trompe.values.boxes import Floats, Ints
+from trompe.values.boxes import Floats, Ints, paired_iou
 from trompe.values.labels import Labels, label_key
 
 # Of held-out annotations. Detectors miss the oddest objects, so fewer of their scenes are flagged.
@@ -140,19 +140,10 @@ def questions_about(
     cells = scenes[:, None] * total + others
     other_boxes, other_labels = boxes.reshape(-1, 4).take(cells, axis=0), labels.take(cells)
     box, label = boxes[scenes, objects], labels[scenes, objects, None]
-    twins = (overlaps(box[:, None], other_boxes) > _TWIN_IOU) & (other_labels != label)
+    twins = (paired_iou(box[:, None], other_boxes) > _TWIN_IOU) & (other_labels != label)
     other_labels[twins | (others == objects[:, None])] = ABSENT
     return Questions(box, aspects[scenes], other_boxes, other_labels)
 
 
 def without_labels(asked: Questions) -> Questions:
     return asked._replace(other_labels=np.minimum(asked.other_labels, UNKNOWN))
-
-
-def overlaps(a: Singles, b: Singles) -> Singles:
-    """IoU, element by element."""
-    across = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    down = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
-    shared = np.maximum(across, 0) * np.maximum(down, 0)
-    both = sum((box[..., 2] - box[..., 0]) * (box[..., 3] - box[..., 1]) for box in (a, b))
-    return shared / np.maximum(both - shared, 1e-12)

@@ -54,9 +54,8 @@ def load_photographs(path: Path) -> tuple[Photographs, Photographs]:
     except _NoAnnotations:
         tree = Tree(path)
         # Our own results may lie inside the folder, and their pictures are not its photographs.
-        results = {page.parent for page in tree.files(".html") if page.name == "report.html"} - {
-            path
-        }
+        results = {page.parent for page in tree.files(".html") if page.name == "report.html"}
+        results.discard(path)
         if not (paths := [one for one in tree.files(*SUFFIXES) if results.isdisjoint(one.parents)]):
             raise TrompeError(f"{path} holds no photographs and no annotations") from None
         return shuffled(paths, None), shuffled(paths, None)

@@ -119,9 +119,7 @@ class Detector:
                 raise TrompeError(f"it gave a class outside 0 to {last}; check its labels")
             stretch = np.tile([width / pixels.shape[1], height / pixels.shape[0]], 2)
             boxes = (as_array(found.boxes) * stretch).clip(0, [width, height, width, height])
-            boxes[:, 2:] = np.maximum(
-                boxes[:, 2:], boxes[:, :2]
-            )  # some heads can cross the corners
+            boxes[:, 2:] = boxes[:, 2:].clip(boxes[:, :2])  # some heads can cross the corners
             order = np.argsort(-np.asarray(found.scores), kind="stable")
             objects = (
                 Object(self.classes[found.classes[row]], boxes[row], found.scores[row])

@@ -19,7 +19,7 @@ from trompe.values.images import Image
 
 def sent(values: Any, device: torch.device, dtype: torch.dtype | None = torch.float32) -> Tensor:
     """Without waiting for the device to finish its work, where that is safe."""
-    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type != "mps")
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking="mps" not in str(device))
 
 
 def resized_tensor(

@@ -104,17 +104,14 @@ class Campaign:
         taken = {path.stem.casefold() for path in pngs if path.parent == folder.resolve()}
         on_step = progress.on_step if len(requests) == 1 else None
         batches, count = self._batched(requests), usable_workers(workers, self.setup.device)
-        with closing(
-            mapped(lambda batch: [*self._attempt(batch, on_step)], batches, count)
-        ) as done:
+        done = mapped(lambda batch: [*self._attempt(batch, on_step)], batches, count)
+        with closing(done):
             for path, result in chain.from_iterable(done):
                 if isinstance(result, TrompeError):
                     yield path, result
                 else:
-                    yield (
-                        path,
-                        {"output": str(result.save(folder, taken=taken)), **result.to_dict()},
-                    )
+                    output = result.save(folder, taken=taken)
+                    yield path, {"output": str(output), **result.to_dict()}
 
     def _attempt(
         self, batch: Sequence[ImageRequest], on_step: OnStep | None

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from trompe.context import Context
-from trompe.context.scene_model import SceneModel, in_shares, overlaps, questions_about
+from trompe.context.scene_model import SceneModel, in_shares, questions_about
 from trompe.context.scene_network import ABSENT, MOST_OBJECTS, Questions, Singles
 from trompe.planners.cliques import LabelGraph
 from trompe.planners.start import barred_labels
 from trompe.storage.digests import generator
-from trompe.values.boxes import Floats, Ints, as_box, iou, to_centres, to_corners
+from trompe.values.boxes import Floats, Ints, as_box, iou, paired_iou, to_centres, to_corners
 from trompe.values.plan import MATCH_IOU, Plan, PlannedObject
 
 # Costs, where a change of label is from 1 to about 1.5.
@@ -128,9 +128,8 @@ class SceneSearch:
         for at, label in enumerate(draft.labels):
             name = None if label == ABSENT else names[label]
             if at >= len(plan.objects):
-                objects += [PlannedObject(name, as_box(pixels[at]), 1.0, None, "helper")] * bool(
-                    name
-                )
+                if name:
+                    objects.append(PlannedObject(name, as_box(pixels[at]), 1.0, None, "helper"))
                 continue
             item = plan.objects[at]
             if (draft.boxes[at] != self.start.boxes[at]).any():
@@ -266,13 +265,13 @@ class SceneSearch:
         costs = (self.pair_costs[known[:, :, None], known[:, None]] * pairs).sum(axis=(1, 2))
         changed = labels != self.were
         alike = (labels[:, :, None] == labels[:, None]) & (changed[:, :, None] | changed[:, None])
-        merged = pairs & alike & (overlaps(boxes[:, :, None], boxes[:, None]) > _MERGED_IOU)
+        merged = pairs & alike & (paired_iou(boxes[:, :, None], boxes[:, None]) > _MERGED_IOU)
         costs += _RISK * merged.sum(axis=(1, 2))
         if self.plan.request.kind == "R1":
             # The object's old label must not seem to be reported still.
             victim = self.victims[0]
             own = self.start.boxes[victim]
-            close = overlaps(own, boxes) > np.where(changed, 0, _KEPT_IOU)
+            close = paired_iou(own, boxes) > np.where(changed, 0, _KEPT_IOU)
             close[:, victim] = False
             costs += _RISK * (close & (labels == self.were[victim])).sum(axis=1)
         return costs

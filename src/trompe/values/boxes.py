@@ -46,7 +46,12 @@ def stand_for(objects: Any, reports: Any, best_other_fit: Any) -> Any:
 
 def iou(first: Any, second: Any) -> Floats:
     """[N,4] and [M,4] → [N,M]."""
-    intersection, union = _intersection_and_union(as_array(first)[:, None], as_array(second)[None])
+    return paired_iou(as_array(first)[:, None], as_array(second)[None])
+
+
+def paired_iou(first: Any, second: Any) -> Any:
+    """Element by element, over all but the last axis."""
+    intersection, union = _intersection_and_union(first, second)
     return intersection / union
 
 

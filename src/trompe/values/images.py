@@ -140,10 +140,6 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
         return (picture.height, picture.width) if turned else picture.size, orientation
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    return size_and_orientation(path)[0]
-
-
 def encode_png(image: Image) -> bytes:
     """Lossless, and made from the pixels alone, so no metadata of the source survives."""
     buffer = io.BytesIO()

@@ -105,7 +105,7 @@ def _require_alike(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     def differ(part: str, key: str) -> bool:
         return bool(old[part].get(key) != new[part].get(key))
 
-    if differ("protocol", "version"):
+    if differ("protocol", "version") or differ("protocol", "revisions"):
         raise TrompeError("the two audits follow other protocols; audit the older model again")
     if differ("protocol", "gradient"):
         raise TrompeError("only one of the two detectors gave a gradient; audit both alike")

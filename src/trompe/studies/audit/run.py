@@ -206,6 +206,9 @@ class _Work:
         checks = [d.fingerprint for d in (*plain.victims[0].defences.values(), guard) if d]
         methods = [plain.method(0, None, name).attacker for name in ("whitebox", "transfer")]
         revisions = [(one.plan_key, one.attack_key) for one in methods]
+        about["protocol"]["revisions"] = {
+            one.perturber.name: one.perturber.traits.revision for one in methods
+        }
         self.key = digest(about["protocol"], about["surrogate_fingerprints"], checks, revisions)
         effort = self.effort["queries"], about["protocol"]["draws"]
         return Auditor(
