@@ -97,7 +97,8 @@ def test_options_of_pgd_change_it_and_it_still_works(attack, options):
     assert varied.verdicts[0].hit
 
 
-def test_a_batch_that_does_not_fit_in_memory_is_halved(toy_world):
+def test_a_batch_that_does_not_fit_in_memory_is_halved(toy_world, monkeypatch):
+    monkeypatch.setattr("trompe.engine.attacker.Attacker.batch_size", 8)  # as on a GPU
     sizes = []
 
     def cramped(images, plans, surrogates, eps, rngs):

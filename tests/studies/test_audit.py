@@ -229,7 +229,7 @@ def test_a_detector_without_gradients_is_audited_as_a_black_box(audit, few, toy_
     assert (summary["gradient_trusted"], summary["attackers"]["transfer"]) == (None, None)
     assert all(words in page(alone) for words in ("black box", "assume the worst"))
     helped, summary = audit("helped", **settings, surrogates=[toy_world.detector])
-    assert (recalls(summary)[-1], summary["attackers"]["transfer"]["rate"]) == (0, 0)
+    assert (recalls(summary)[-1], summary["attackers"]["transfer"]["rate"] < 0.5) == (0, True)
     with pytest.raises(trompe.TrompeError, match="other surrogates"):
         trompe.compare(alone, helped)
 

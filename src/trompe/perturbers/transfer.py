@@ -31,6 +31,7 @@ _SURROUND = 0.25  # of an object's size: how far around it pixels may change
 _CLEAN_MULTIPLE = 3
 _FIRST_STEP = 0.6  # of ε
 _FURTHER_STEPS = 1 / 3
+_CALMER_HIDING = 2.5  # as no label has to be painted
 _BLURRED_SIZE = 48  # the longer side at which nothing of an object's texture is left
 
 
@@ -168,6 +169,7 @@ class _Search:
         for box in self.boxes[self.attention > 0]:
             left, top, right, bottom = _surround(box).clip(0).astype(int)
             self.region[:, top:bottom, left:right] = 1
+        self.calming = recipe.calming * (1 if plan.request.target else _CALMER_HIDING)
         self.velocity, self.energy = torch.zeros_like(start), torch.zeros_like(start)
         if reached is not None:
             self.ball.move(as_tensor(shrunk(reached, _WORKING_SIZE), device) - start, 1)
@@ -187,7 +189,7 @@ class _Search:
     def move(self, gradient: Tensor, step: int, length: float) -> None:
         """Adam, around the objects that change, so that the others stay as any victim sees them."""
         gradient.addcmul_(
-            _texture_slope(self.ball.position), self.energy.sqrt(), value=self.recipe.calming
+            _texture_slope(self.ball.position), self.energy.sqrt(), value=self.calming
         )
         gradient *= self.region
         self.velocity.lerp_(gradient, max(0.2, 1 / (step + 1)))
