@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from trompe.defences.clique import check_clique
 from trompe.engine.case import Case
@@ -13,15 +13,13 @@ from trompe.engine.result import Result
 from trompe.engine.run import Method, run, run_ahead
 from trompe.engine.setup import Setup
 from trompe.engine.store import Held, Record, Store
-from trompe.engine.workers import mapped, usable_workers
+from trompe.engine.workers import batched, mapped, usable_workers
 from trompe.errors import TrompeError
 from trompe.perturbers import OnStep
 from trompe.progress import Progress
 from trompe.values.images import Image, ImageLike, load_image, pixel_digest
 from trompe.values.plan import Plan
 from trompe.values.request import HIGHEST_EPS, ImageRequest, Request
-
-T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -53,12 +51,9 @@ class Campaign:
 
     def run(self, jobs: Sequence[Job], on_step: OnStep | None = None) -> list[Result]:
         """Perturb and judge. Jobs that take a single attack go through in batches."""
-        batches = (self._begin(batch, on_step) for batch in self._batched(jobs))
-        return [self._finish(*begun) for begun in chain.from_iterable(batches)]
-
-    def _batched(self, items: Sequence[T]) -> list[Sequence[T]]:
         size = self.method.attacker.batch_size
-        return [items[start : start + size] for start in range(0, len(items), size)]
+        batches = (self._begin(batch, on_step) for batch in batched(jobs, size))
+        return [self._finish(*begun) for begun in chain.from_iterable(batches)]
 
     def _begin(self, jobs: Sequence[Job], on_step: OnStep | None) -> Iterator[tuple[Job, Record]]:
         records = [Record(Store(j.held), j.image, j.case.picture, on_step=on_step) for j in jobs]
@@ -103,7 +98,8 @@ class Campaign:
         pngs = (entry.image.resolve() for entry in requests if entry.image.suffix.lower() == ".png")
         taken = {path.stem.casefold() for path in pngs if path.parent == folder.resolve()}
         on_step = progress.on_step if len(requests) == 1 else None
-        batches, count = self._batched(requests), usable_workers(workers, self.setup.device)
+        batches = batched(requests, self.method.attacker.batch_size)
+        count = usable_workers(workers, self.setup.device)
         done = mapped(lambda batch: [*self._attempt(batch, on_step)], batches, count)
         with closing(done):
             for path, result in chain.from_iterable(done):

@@ -42,6 +42,10 @@ def usable_workers(asked: int, device: str | None) -> int:
     return int(fitting) if 2 * fitting > cores else 1
 
 
+def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def mapped(work: Callable[[T], R], items: Sequence[T], workers: int) -> Generator[R]:
     """In order. Close it, if it is not run to its end."""
     if (workers := min(workers, len(items))) < 2:

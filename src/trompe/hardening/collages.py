@@ -14,7 +14,7 @@ from trompe.detectors.base import Detector
 from trompe.detectors.network import Network
 from trompe.errors import TrompeError
 from trompe.storage.digests import generator
-from trompe.values.images import Image, load_image, resized
+from trompe.values.images import readable_images, resized
 
 _FREE_SIDE = 448  # of the canvas, at most, for a network that takes any size
 _ZOOM = 0.6, 1.6
@@ -32,8 +32,7 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     ) -> None:
         self.paths, self.seed = paths, seed
         self.filters, self.frame = detector.filters, network.frame
-        readable = (image for image in map(_opened, paths) if image is not None)
-        if (first := next(readable, None)) is None:
+        if (first := next(readable_images(paths), None)) is None:
             raise TrompeError(f"none of the {len(paths)} photographs to train on can be read")
         frame = network.frame(*first.shape[:2])
         height, width = (min(-(-side // 32) * 32, _FREE_SIDE) for side in frame.canvas)
@@ -42,7 +41,7 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         self._seen = lru_cache(_KEPT_PIXELS // max(frame.size) ** 2)(self._as_seen)
 
     def _as_seen(self, path: Path) -> PIL.Image.Image | None:
-        if (image := _opened(path)) is None:
+        if (image := next(readable_images([path]), None)) is None:
             return None
         for one in self.filters:
             image = one.apply(image)
@@ -79,13 +78,6 @@ class Collages(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         colours = np.eye(3) + rng.normal(0, 0.2) * (np.eye(3) - 1 / 3)  # more or less saturated
         colours *= np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.03, 3))
         return pixels @ colours.astype(np.float32)
-
-
-def _opened(path: Path) -> Image | None:
-    try:
-        return load_image(path)
-    except TrompeError:
-        return None
 
 
 def _spans(side: int, rng: Generator) -> list[slice]:

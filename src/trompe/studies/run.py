@@ -11,7 +11,7 @@ import numpy as np
 from trompe.engine.attacker import Attacker
 from trompe.engine.run import Method
 from trompe.engine.store import Record
-from trompe.engine.workers import mapped, usable_workers
+from trompe.engine.workers import batched, mapped, usable_workers
 from trompe.errors import TrompeError
 from trompe.progress import OutOfTime, Progress
 from trompe.studies.cases import CaseSource, StudyCase
@@ -69,7 +69,7 @@ def work(
     workers: int | None = None,
 ) -> None:
     size = study.file.batch or max(method.attacker.batch_size for _, method in study.methods)
-    batches = [due[start : start + size] for start in range(0, len(due), size)]
+    batches = batched(due, size)
     finished: Generator[tuple[Sequence[StudyCase], list[str]]]
     if cluster and study.objects:
         raise TrompeError(

@@ -6,7 +6,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -86,6 +86,13 @@ def load_image(source: ImageLike) -> Image:
         raise TrompeError(f"an image is a path, a Pillow image, an array or a tensor, not {kind}")
     with _opened(Path(source)) as picture:
         return _displayed(picture)
+
+
+def readable_images(paths: Iterable[Path]) -> Iterator[Image]:
+    """Those that open. The others are passed over in silence."""
+    for path in paths:
+        with suppress(TrompeError):
+            yield load_image(path)
 
 
 def is_batch(given: object) -> bool:

@@ -1,7 +1,7 @@
 """What an audit needs before it attacks: a context, a guard, surrogates, and its first doubts."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -22,7 +22,7 @@ from trompe.perturbers.soundness import MISLEADING, check_gradient
 from trompe.progress import Progress
 from trompe.storage.digests import digest
 from trompe.studies.doctor import agreement
-from trompe.values.images import Image, load_image
+from trompe.values.images import load_image, readable_images
 
 FALSE_ALARMS = 0.05
 FEWEST_TO_CALIBRATE, MOST_TO_CALIBRATE = 19, 200
@@ -91,7 +91,7 @@ class Examination(NamedTuple):
 
 def examined(detector: Detector, paths: Sequence[Path]) -> Examination:
     """`doctor`'s checks, on the first photographs. It raises if the detector is fed wrongly."""
-    if not (images := list(islice(_readable(paths), _TRIED))):
+    if not (images := list(islice(readable_images(paths), _TRIED))):
         raise TrompeError(f"none of the photographs can be read, such as {paths[0]}")
     detector.check_pixels(images[0])
     scenes = [detector.detect_faint(image) for image in images]
@@ -114,9 +114,3 @@ def examined(detector: Detector, paths: Sequence[Path]) -> Examination:
     return Examination(
         seconds, is_randomised, None, doubts + [MISLEADING] * (np.mean(leading) < 0.5).item()
     )
-
-
-def _readable(paths: Sequence[Path]) -> Iterator[Image]:
-    for path in paths:
-        with suppress(TrompeError):  # it is reported with the others
-            yield load_image(path)
