@@ -13,11 +13,11 @@ MODEL = "facebook/detr-resnet-50"
 class DetrForArt(torch.nn.Module):
     """ART asks for torchvision's interface: a dictionary of losses in training mode."""
 
-    def __init__(self):
+    def __init__(self, source=MODEL):
         from transformers import AutoModelForObjectDetection
 
         super().__init__()
-        self.detr = load_pretrained(AutoModelForObjectDetection, MODEL)
+        self.detr = load_pretrained(AutoModelForObjectDetection, source)
 
     def forward(self, images, targets):
         labels = []

@@ -6,7 +6,7 @@ like, and other networks agree with that.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from trompe.detectors.replay import TRUE_SLOPES, Slopes
 from trompe.detectors.surrogate import Surrogate
 
 # These bend at zero whatever the size of their input, so the width of the bend is ours to choose.
@@ -37,6 +38,7 @@ class _SoftSlope(torch.autograd.Function):
         return None if gradient is None else gradient * ctx.saved_tensors[0], None, None
 
 
+@cache  # a recorded pass is filed under its slopes
 class _Softened(TorchFunctionMode):
     def __init__(self, sharpness: float | None) -> None:
         super().__init__()
@@ -63,9 +65,9 @@ def _spread(features: Tensor) -> Tensor:
     return (sample.std(1, correction=0) + 1e-6).to(features.dtype)[:, None, None, None]
 
 
-def softened(surrogate: Surrogate, sharpness: float | None) -> AbstractContextManager[Any]:
+def softened(surrogate: Surrogate, sharpness: float | None) -> Slopes:
     """For a forward pass. The activations of feature maps get the slope sigmoid(`sharpness`·x),
     if one is given. No gradient flows through where a transformer looks: that part is wrong one
     step later.
     """
-    return _Softened(sharpness) if sharpness or surrogate.network.has_attention else nullcontext()
+    return _Softened(sharpness) if sharpness or surrogate.network.has_attention else TRUE_SLOPES

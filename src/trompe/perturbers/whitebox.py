@@ -67,8 +67,7 @@ def whitebox(
 
 
 def _losses(surrogate: Surrogate, position: int, searches: Sequence["_Search"]) -> list[Tensor]:
-    with softened(surrogate, None):
-        found = surrogate.candidates([search.pixels for search in searches])
+    found = surrogate.candidates([search.pixels for search in searches], softened(surrogate, None))
     return [search.measure(position, one) for search, one in zip(searches, found, strict=True)]
 
 
