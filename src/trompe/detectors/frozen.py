@@ -73,7 +73,7 @@ def freeze(model: nn.Module, hardware: Hardware, head: Container[str] = ()) -> n
         dtype = torch.float32 if name in head else hardware.dtype
         if type(layer) is nn.Conv2d:
             if layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
-                model.set_submodule(name, FrozenConv(layer, dtype, name in head))
+                model.set_submodule(name, FrozenConv(layer, dtype))
         elif type(layer) is nn.Linear and hardware.device.type == "cpu":
             model.set_submodule(name, FrozenLinear(layer, dtype))
     return model
@@ -86,9 +86,8 @@ class FrozenConv(nn.Module):
     mirrored: Tensor
     bias: Tensor | None
 
-    def __init__(self, conv: nn.Conv2d, dtype: torch.dtype, in_head: bool = False) -> None:
+    def __init__(self, conv: nn.Conv2d, dtype: torch.dtype) -> None:
         super().__init__()
-        self.in_head = in_head
         padding: Any = conv.padding  # numbers: `freeze` leaves out "same" and "valid"
         self.stride, self.padding, self.groups = conv.stride, padding, conv.groups
         self.geometry = conv.stride, padding, conv.dilation, conv.groups
@@ -156,17 +155,13 @@ class FrozenLinear(nn.Module):
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, layer: FrozenConv) -> Tensor:
-        ctx.set_materialize_grads(False)
         ctx.layer, ctx.shape = layer, features.shape
         features = _channels_last(features.to(layer.weight.dtype))
         return convolve(features, layer.weight, layer.bias, *layer.geometry)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer: FrozenConv = ctx.layer
-        # A loss looks at few candidates, so often nothing comes from a whole branch of the head.
-        if gradient is None or (layer.in_head and gradient.is_cpu and not gradient.count_nonzero()):
-            return None, None
         gradient = _channels_last(gradient)
         if layer.can_mirror:
             geometry = (1, 1), layer.mirrored_padding, *layer.geometry[2:]
@@ -182,18 +177,6 @@ class _Convolution(torch.autograd.Function):
             memory_format=torch.channels_last,
         )
         return input_gradient(gradient, shaped, weight, *layer.geometry), None
-
-
-class NeverIdle(torch.autograd.Function):
-    """A head's layers pass on no gradient where it is zero. On the pixels, this spells it out."""
-
-    @staticmethod
-    def forward(ctx: Any, pixels: Tensor) -> Tensor:
-        return pixels
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return gradient
 
 
 def _channels_last(tensor: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from torch import Tensor
 from trompe.detectors.base import Detector, Predictions, Side
 from trompe.detectors.classes import checked_classes, names_in_order
 from trompe.detectors.frame import Frame, centred_by_axis
-from trompe.detectors.frozen import NeverIdle, freeze, private_copy
+from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import (
     Candidates,
@@ -203,7 +203,7 @@ class _Network(Network):
         return centred_by_axis(height, width, self.size, self.stride)
 
     def __call__(self, canvases: Tensor) -> list[Candidates]:
-        rows = self.model(NeverIdle.apply(canvases / 255))[0]
+        rows = self.model(canvases / 255)[0]
         rows = (rows if isinstance(rows, Tensor) else rows[0]).float().transpose(1, 2)
         boxes = rows[..., :4] if self.end_to_end else to_corners(rows[..., :4])
         return [
@@ -213,7 +213,7 @@ class _Network(Network):
 
     def training_loss(self, canvas: Tensor, targets: Targets) -> Tensor:
         height, width = canvas.shape[2:]
-        outputs = self.model(NeverIdle.apply(canvas / 255))[1]
+        outputs = self.model(canvas / 255)[1]
         batch = {
             "batch_idx": torch.zeros_like(targets[1]).float(),
             "cls": targets[1][:, None].float(),

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, softplus
 from torchvision.ops import box_iou
 
 from trompe.detectors.network import Candidates, Network
-from trompe.detectors.tensors import sent
+from trompe.perturbers.loss import matching
 
 _ROWS = 400  # of the candidates that either finds likeliest
 _SURE_OF_NOTHING = -3.0  # log-odds
@@ -33,8 +32,7 @@ class Paired(NamedTuple):
         else:
             fits = box_iou(answer.boxes.detach(), lesson.boxes).nan_to_num()
             fits = fits * (1 + answer.best_scores()[:, None]) * (1 + lesson.best_scores())
-            pairs = linear_sum_assignment(fits.cpu().numpy(), maximize=True)
-            rows, theirs = (sent(side, fits.device, torch.long) for side in pairs)
+            rows, theirs = matching(-fits)
         return cls(
             answer.log_odds(rows), answer.boxes[rows], lesson.log_odds(theirs), lesson.boxes[theirs]
         )

@@ -145,7 +145,7 @@ def plan_distance(
     # A helper that has a victim object's old label must not be shown in that object's place.
     costs = costs + _LINGERING_COST * goal.lingering(boxes)[:, goal.classes].T
     weights = torch.where(goal.is_victim, victim_weight, 1)
-    objects, leaders = _matching(costs * weights[:, None])
+    objects, leaders = matching(costs * weights[:, None])
     loss = (_soft_minimum(costs[objects], leaders) * weights[objects]).sum()
     shown = (planned > goal.threshold) & (planned > rival) & goal.overlaps(goal.judged_boxes, boxes)
     missing = torch.ones_like(goal.is_victim).index_put_((objects,), ~shown[objects, leaders])
@@ -220,10 +220,11 @@ def _nearby_rows(candidates: Candidates, boxes: Tensor) -> Tensor:
     return torch.cat([found.indices for found in nearest]).unique()
 
 
-def _matching(costs: Tensor) -> tuple[Tensor, Tensor]:
+def matching(costs: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and columns of the cheapest pairing."""
     pairs = linear_sum_assignment(costs.detach().nan_to_num(1e6, 1e6).cpu().numpy())
-    objects, leaders = (sent(side, costs.device, torch.long) for side in pairs)
-    return objects, leaders
+    rows, columns = (sent(side, costs.device, torch.long) for side in pairs)
+    return rows, columns
 
 
 def _soft_minimum(costs: Tensor, leaders: Tensor) -> Tensor:

@@ -27,15 +27,14 @@ class _SoftSlope(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, activate: Callable[[], Tensor], gain: Any) -> Tensor:
-        ctx.set_materialize_grads(False)
         ctx.save_for_backward((features * gain).sigmoid_())
         if (result := activate()) is features:
             ctx.mark_dirty(features)
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, None, None]:
-        return None if gradient is None else gradient * ctx.saved_tensors[0], None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.saved_tensors[0], None, None
 
 
 @cache  # a recorded pass is filed under its slopes

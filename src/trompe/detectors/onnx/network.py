@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from trompe.detectors.classes import checked_classes
 from trompe.detectors.frame import Frame
-from trompe.detectors.frozen import NeverIdle, freeze
+from trompe.detectors.frozen import freeze
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, ProbabilityCandidates
 from trompe.detectors.onnx import heads
@@ -107,7 +107,7 @@ class OnnxNetwork(Network):
 
     def _run(self, model: fx.GraphModule, canvases: Tensor) -> list[Candidates]:
         with warnings.catch_warnings(action="ignore"):  # onnx2torch's way of slicing
-            outputs = model(NeverIdle.apply(self.family.pixels(canvases)))
+            outputs = model(self.family.pixels(canvases))
         outputs = [one.float() for one in ([outputs] if isinstance(outputs, Tensor) else outputs)]
         if self.export.lacks_batch_axis:
             outputs = [one[None] for one in outputs]

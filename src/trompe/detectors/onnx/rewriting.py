@@ -26,7 +26,6 @@ class Step(nn.Module):
 
 
 def rewritten(model: fx.GraphModule) -> fx.GraphModule:
-    _shuffle_at_once(model)
     _keep_shapes_on_cpu(model)
     _fuse_silu(model)
     _join_densely(model)
@@ -79,21 +78,6 @@ def _beside(values: Tensor, pixels: Tensor) -> Tensor:
     return constant(values.numpy(), pixels.device, None)
 
 
-def _shuffle_at_once(model: fx.GraphModule) -> None:
-    """ShuffleNet's reshape, transpose and reshape would take the channels from last in memory."""
-    for node in list(model.graph.nodes):
-        turn: Any = node.args[0] if _is(model, node, "Reshape") else None
-        if getattr(_layer(model, turn), "perm", None) != [0, 2, 1, 3, 4]:
-            continue
-        split = turn.args[0]
-        if _is(model, split, "Reshape") and split.args[1].op == node.args[1].op == "get_attr":
-            grouped, whole = (_constant(model, one.args[1]).tolist() for one in (split, node))
-            if grouped[1] > 0 and len(whole) == 4 and grouped[3:] == whole[2:]:
-                with model.graph.inserting_after(node):
-                    shuffle = functional.channel_shuffle, (split.args[0], grouped[1])
-                    node.replace_all_uses_with(model.graph.call_function(*shuffle))
-
-
 def _layer(model: fx.GraphModule, node: object) -> nn.Module | None:
     if isinstance(node, fx.Node) and node.op == "call_module":
         return model.get_submodule(str(node.target))
@@ -128,14 +112,11 @@ class _Join(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *parts: Tensor) -> Tensor:
-        ctx.set_materialize_grads(False)
         ctx.sizes = [part.shape[1] for part in parts]
         return torch.cat(parts, 1)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if gradient is None:
-            return (None,) * len(ctx.sizes)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         parts = gradient.split(ctx.sizes, 1)
         return tuple(part.contiguous(memory_format=torch.channels_last) for part in parts)
 
