@@ -1,8 +1,8 @@
 """Seconds for each fooled image on DETR at ε = 10, beside ZQA's 50 steps of ART's PGD.
 
-python benchmarks/time_to_fool.py val2017 [--cases 10] [--planners joint zqa] [--device D]
+python benchmarks/time_to_fool.py val2017 [--cases 10] [--planners joint zqa] [--whole false true]
 
-Ours is the default attack, with the time of failed cases counted too. ART is counted as always
+Ours is whitebox, with the time of failed cases counted too. ART is counted as always
 succeeding. Its steps all cost the same, so on a CPU it takes two an image and is charged for 50.
 """
 
@@ -42,6 +42,7 @@ def main():
     parser.add_argument("photographs", help="the odd positions are used")
     parser.add_argument("--cases", type=int, default=10)
     parser.add_argument("--planners", nargs="+", default=["joint"])
+    parser.add_argument("--whole", nargs="+", default=["false"], help="whitebox's option")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--model", default=MODEL, help="or a folder with DETR in it")
     options = parser.parse_args()
@@ -54,11 +55,13 @@ def main():
     first, model = detectors["float32"], DetrForArt(options.model).to(options.device)
     images = map(trompe.load_image, list_images([options.photographs])[1::2])
     eligible = (image for image in images if 2 <= len(first(image).objects) <= 6)
-    peer, own = [], {way: [] for way in product(precisions, options.planners)}
+    peer, own = [], {way: [] for way in product(precisions, options.planners, options.whole)}
     for image in islice(eligible, options.cases):
-        for precision, planner in own:
-            result = trompe.attack(image, REQUEST, detectors[precision], planner=planner, eps=10)
-            own[precision, planner].append((result.seconds, result.fooled, result.steps))
+        for (precision, planner, whole), rows in own.items():
+            result = trompe.attack(
+                image, REQUEST, detectors[precision], planner=planner, eps=10, whole=whole
+            )
+            rows.append((result.seconds, result.fooled, result.steps))
         if not peer:
             art_seconds(model, image, result.plan, first)  # to warm up
         peer.append(art_seconds(model, image, result.plan, first))

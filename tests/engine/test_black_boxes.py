@@ -14,6 +14,7 @@ from trompe.context.fitting import within
 from trompe.detectors.backbone import Backbone
 from trompe.detectors.hardware import Hardware
 from trompe.engine import setup
+from trompe.values.images import resized
 from trompe.values.labels import Labels
 
 IMAGE, BOXES = toy.picture(["cup", "spoon", "person"])
@@ -187,3 +188,22 @@ def test_a_long_list_is_not_held_in_one_batch():
     detector = trompe.wrap(toy.Toy(), device="cpu")
     assert len(trompe.attack([IMAGE] * 3, "zebra", detector, perturber=watching)) == 3
     assert sizes == [1, 1, 1]
+
+
+def test_a_backbone_paints_a_label_once_it_has_learnt_it(small_defaults, toy_world):
+    finder, backbone = setup.Setup._default()
+    settings = {"planner": "single", "steps": 8, "eps": 30, "perturber": "transfer"}
+
+    def attacked(*surrogates):
+        return trompe.attack(IMAGE, Request("zebra", "cup"), surrogates, **settings).image
+
+    alone, unlearnt = attacked(finder), backbone.key
+    assert (attacked(finder, backbone) == alone).all()
+    backbone.learn(trompe.load_dataset(toy_world.folder))
+    assert backbone.key != unlearnt
+    left, top, right, bottom = map(int, BOXES[0])
+    with_it, without = (
+        backbone.describe_crop(resized(image[top:bottom, left:right], 144, 144)).mean(0)
+        for image in (attacked(finder, backbone), alone)
+    )
+    assert (with_it - without) @ backbone.prototypes.direction("zebra") > 0

@@ -25,6 +25,16 @@ def test_whitebox_carries_out_a_plan_on_two_families_at_once(detectors, photogra
     assert [(verdict.fooled, verdict.strays) for verdict in result.verdicts] == [(True, 0)] * 2
 
 
+def test_without_the_whole_plan_it_stops_sooner_and_still_fools(detectors, photograph):
+    request, detector = trompe.Request("zebra", "largest"), detectors["yolox"]
+    whole, hasty = (
+        trompe.attack(photograph, request, detector, planner="same", eps=4, whole=whole)
+        for whole in (True, False)
+    )
+    assert (hasty.fooled, hasty.verdicts[0].strays) == (True, 0)
+    assert hasty.steps < whole.steps
+
+
 def test_transfer_shows_the_target_to_a_detector_that_gave_no_gradient(detectors, data):
     photograph = sorted((data / "coco/val2017").iterdir())[22]
     surrogates = [detectors["yolox"], detectors["nanodet"]]

@@ -1,19 +1,24 @@
-"""An image classifier of timm as a surrogate. It finds no objects, but has features to disturb."""
+"""An image classifier of timm as a surrogate. It finds no objects, but has features to steer."""
 
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from trompe.datasets import Dataset, load_dataset
 from trompe.detectors.base import Detector, Predictions
 from trompe.detectors.frame import Frame
 from trompe.detectors.frozen import freeze, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network
+from trompe.detectors.prototypes import Prototypes, built_in, measured
+from trompe.detectors.tensors import as_tensor
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
+from trompe.storage.digests import bytes_digest, digest
 from trompe.storage.hub import load_pretrained
 from trompe.values.images import Image
 from trompe.values.labels import Labels
@@ -22,17 +27,33 @@ NO_BOXES = "a backbone finds no boxes, so only the transfer perturber can use on
 _STRIDE = 16  # of the features that carry over best: parts of objects, and not yet their classes
 
 
-def load(source: str, base: Path, hardware: Hardware, labels: list[str] | None) -> Detector:
+def load(
+    source: str,
+    base: Path,
+    hardware: Hardware,
+    labels: list[str] | None,
+    *,
+    examples: Path | None = None,
+) -> Detector:
+    """`examples` is a dataset, whose training photographs show what its labels look like."""
     from transformers import AutoModel
 
     folder = base / Path(source).expanduser()
     place = str(folder) if folder.is_dir() else source if "/" in source else f"timm/{source}"
     loaded = load_pretrained(AutoModel, place)
     with explained(f"timm:{source} is not a convolutional model of timm's"):
-        return Backbone(f"timm:{source}", loaded.timm_model, loaded.config.pretrained_cfg, hardware)
+        settings = loaded.config.pretrained_cfg
+        backbone = Backbone(f"timm:{source}", loaded.timm_model, settings, hardware)
+    if examples:
+        backbone.learn(load_dataset(base / examples.expanduser()))
+    elif known := place.startswith("timm/") and built_in(place.removeprefix("timm/")):
+        backbone.know(known, bytes_digest(known.directions.tobytes()))
+    return backbone
 
 
 class Backbone(Detector):
+    prototypes: Prototypes | None = None
+
     def __init__(self, name: str, model: Any, settings: dict[str, Any], hardware: Hardware) -> None:
         from timm.models import FeatureListNet
 
@@ -40,6 +61,20 @@ class Backbone(Detector):
         self.model = FeatureListNet(model, (strides.index(_STRIDE),)).to(hardware.device).eval()
         self.settings, self.hardware = settings, hardware
         super().__init__(name, (), 1.0, {"weights": weights_digest(self.model)})
+
+    def know(self, prototypes: Prototypes, identity: str) -> None:
+        self.prototypes, self.identity["prototypes"] = prototypes, identity
+
+    def learn(self, examples: Dataset) -> None:
+        """Filed under the examples, since machines would round the result differently."""
+        identity = digest(examples.labels, examples.image_names, examples.boxes.sum().round())
+        self.know(measured([examples], self.describe_crop), identity)
+
+    @torch.no_grad()
+    def describe_crop(self, crop: Image) -> NDArray[np.float32]:
+        network: Any = self.network()
+        features = network.features(as_tensor(crop, self.hardware.device)[None])
+        return features[0].flatten(1).T.cpu().numpy()
 
     def predict(self, image: Image, threshold: float) -> Predictions:
         return Predictions(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))

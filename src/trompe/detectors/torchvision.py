@@ -17,7 +17,7 @@ from torchvision.ops import FrozenBatchNorm2d, box_iou
 
 from trompe.detectors.base import Detector, Deviations, Levels, Predictions, Side
 from trompe.detectors.frame import Frame
-from trompe.detectors.frozen import NeverIdle, freeze, private_copy, with_norms_folded
+from trompe.detectors.frozen import freeze, private_copy, with_norms_folded
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network, Targets, Trainee, softmax_log_odds
 from trompe.detectors.tensors import as_tensor
@@ -216,7 +216,7 @@ class _Network(Network):
         sizes = [(canvas.shape[1], canvas.shape[2]) for canvas in canvases]
         images = ImageList(transform.batch_images(pixels, transform.size_divisible), sizes)
         with self.hardware.autocast():
-            levels = self.model.backbone(NeverIdle.apply(images.tensors))
+            levels = self.model.backbone(images.tensors)
         levels = {"0": levels} if isinstance(levels, Tensor) else levels
         return images, {name: level.float() for name, level in levels.items()}
 

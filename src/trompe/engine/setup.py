@@ -33,8 +33,9 @@ from trompe.values.request import DEFAULT_RETRIES, Budget, Request
 from trompe.values.scene import Object, Scene
 
 Detectors = str | Detector | Sequence[str | Detector]
-DEFAULT = "default"  # as the name of a surrogate, it stands for these two
-DEFAULT_FINDER, DEFAULT_BACKBONE = "hf:google/owlvit-base-patch32", "timm:resnet50.a1_in1k"
+DEFAULT = "default"  # as the name of a surrogate, it stands for these three
+DEFAULT_FINDER = "hf:google/owlvit-base-patch32"
+DEFAULT_BACKBONES = "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"
 
 
 class Setup:
@@ -87,8 +88,9 @@ class Setup:
     def _default(self, victim: Detector) -> list[Detector]:
         """They are told the victim's labels, and nothing else of it."""
         finder = load_detector(DEFAULT_FINDER, device=self.device, labels=list(victim.labels))
-        finder.only_aims = True  # at hiding, the backbone does as well in half the time
-        return [finder, load_detector(DEFAULT_BACKBONE, device=self.device)]
+        large, small = (load_detector(name, device=self.device) for name in DEFAULT_BACKBONES)
+        finder.only_aims = small.only_aims = True  # at hiding, the large one does as well alone
+        return [finder, large, small]
 
     def _fit(
         self,

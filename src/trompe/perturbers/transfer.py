@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
@@ -11,14 +11,22 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
 
-from trompe.detectors.backbone import Features
+from trompe.detectors.backbone import Backbone, Features
 from trompe.detectors.replay import stepped
 from trompe.detectors.surrogate import Surrogate
-from trompe.detectors.tensors import as_image, as_tensor, resized_tensor
+from trompe.detectors.tensors import as_image, as_tensor, resized_tensor, sent
 from trompe.perturbers import OnStep, Perturbed
 from trompe.perturbers.descent import Ball, ExtraLoss, extra_gradient, gradients
 from trompe.perturbers.softening import softened
-from trompe.perturbers.views import Mosaic, importance, mosaic, parts_loss, plain_views, view_loss
+from trompe.perturbers.views import (
+    Mosaic,
+    close_views,
+    importance,
+    mosaic,
+    parts_loss,
+    plain_views,
+    view_loss,
+)
 from trompe.plugins.traits import declares
 from trompe.values.boxes import Floats
 from trompe.values.images import Image, shrunk
@@ -30,6 +38,7 @@ _WORKING_SIZE = 1024
 _FREE_CANVAS = (320, 320)  # for networks that take any size
 _SURROUND = 0.25  # of an object's size: how far around it pixels may change
 _CLEAN_MULTIPLE = 3
+_OLD_LABEL, _FINER = 0.3, 3  # for prototypes: its weight, and how much sharper the slopes are
 _FIRST_STEP = 0.6  # of ε
 _FURTHER_STEPS = 1 / 3
 _CALMER_HIDING = 2.5  # as no label has to be painted
@@ -65,20 +74,16 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
         tells it when to stop, so it takes them all. It takes fewer to go on from what an earlier
         attack on a single image has `reached`.
         """
-        if any(plan.request.target for plan in plans):  # a backbone knows no label to aim for
-            surrogates = [one for one in surrogates if not isinstance(one.network, Features)]
-        else:
-            surrogates = [one for one in surrogates if not one.detector.only_aims]
-        are_backbones = [isinstance(one.network, Features) for one in surrogates]
+        aims = any(plan.request.target for plan in plans)
+        surrogates = [one for one in surrogates if _serves(one, plans, aims)]
+        stirring = [not aims and isinstance(one.network, Features) for one in surrogates]
         if steps is None:
-            steps = math.ceil(
-                effort * (_STIRRING_STEPS if all(are_backbones) else STEPS_PER_EFFORT)
-            )
+            steps = math.ceil(effort * (_STIRRING_STEPS if all(stirring) else STEPS_PER_EFFORT))
         steps = steps if reached is None else math.ceil(steps * _FURTHER_STEPS)
         if not steps:
             return [Perturbed(image, 0) for image in images]
         # Calming would take away the texture that stirs a backbone's features.
-        fitted = replace(recipe, calming=0) if any(are_backbones) else recipe
+        fitted = replace(recipe, calming=0) if any(stirring) else recipe
         searches = [
             _Search(*case, eps, fitted, surrogates[0].device, reached)
             for case in zip(images, plans, rngs, strict=True)
@@ -104,6 +109,14 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
 transfer = following(Recipe())
 
 
+def _serves(surrogate: Surrogate, plans: Sequence[Plan], aims: bool) -> bool:
+    detector = surrogate.detector
+    if aims and isinstance(detector, Backbone):
+        known = detector.prototypes.labels if detector.prototypes else ()
+        return any(plan.objects[at].label in known for plan in plans for at in plan.victims)
+    return aims or not detector.only_aims
+
+
 def _unit(gradient: Tensor) -> Tensor:
     """Every network and view gets the same say, however steep its loss."""
     return gradient / (gradient.norm() + 1e-30)
@@ -115,8 +128,8 @@ def _losses(
     network = surrogate.network
     canvas = _FREE_CANVAS if network.takes_any_size else network.frame(640, 640).canvas
     if isinstance(network, Features):
-        pairs = zip(searches, pixels, strict=True)
-        return [_feature_loss(surrogate, network, *pair) for pair in pairs]
+        loss = _prototype_loss if searches[0].plan.request.target else _feature_loss
+        return [loss(surrogate, network, *pair) for pair in zip(searches, pixels, strict=True)]
     views = [
         search.view(image.to(surrogate.device), canvas)
         for image, search in zip(pixels, searches, strict=True)
@@ -144,6 +157,20 @@ def _feature_loss(
     with softened(surrogate, search.recipe.sharpness):
         found = network.features(views[1])
     return -(found - _CLEAN_MULTIPLE * clean).square().mean()
+
+
+def _prototype_loss(
+    surrogate: Surrogate, network: Features, search: "_Search", pixels: Tensor
+) -> Tensor:
+    """All over one object, towards the features of its new label and away from the old one's."""
+    at = search.rng.choice(len(search.boxes), p=search.attention)
+    item, prototypes = search.plan.objects[at], cast(Any, surrogate.detector).prototypes
+    way = prototypes.direction(item.label) - _OLD_LABEL * prototypes.direction(item.was)
+    views = close_views(pixels.to(surrogate.device), search.boxes[at], search.rng)
+    # A label's direction is a fine thing, which a wide bend would blur.
+    with softened(surrogate, search.recipe.sharpness and _FINER * search.recipe.sharpness):
+        found = network.features(views)
+    return -found.mean((0, 2, 3)) @ sent(way, found.device)
 
 
 class _Search:

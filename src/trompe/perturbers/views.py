@@ -23,6 +23,7 @@ from trompe.values.plan import Plan, PlannedObject
 
 _SEEN_SIZES = (300, 1100)  # the longer side to which detectors resize an image
 _PLAIN_SIZES, _PLAIN_SIDES = (300, 640), (96, 352)  # the same for a backbone, and of what it sees
+_CLOSE_SIDES = (112, 256)  # of an object, as a backbone sees it to give it a label
 _MOST_TILES = 3  # along one side
 _TURN = math.radians(12)
 _STRETCH = 0.2
@@ -86,6 +87,15 @@ def plain_views(images: Sequence[Tensor], box: Floats, rng: Generator) -> list[T
     tile = ((box[2:] - box[:2]) * scale).clip(*_PLAIN_SIDES).astype(int)
     transform = _random_transform(box, scale, tile, rng)
     return [_sampled(image, [transform], tile) for image in images]
+
+
+def close_views(image: Tensor, box: Floats, rng: Generator) -> Tensor:
+    """[2,3,h,w] of one object, which about fills them."""
+    sides = np.maximum(box[2:] - box[:2], 4)
+    scale = math.exp(rng.uniform(*np.log(_CLOSE_SIDES))) / math.sqrt(sides.prod())
+    tile = (sides * scale).clip(*_PLAIN_SIDES).astype(int) // 16 * 16
+    zooms = scale * rng.uniform(0.7, 1.1, 2)
+    return _sampled(image, [_random_transform(box, zoom, tile, rng) for zoom in zooms], tile)
 
 
 def _random_transform(

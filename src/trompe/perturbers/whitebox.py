@@ -40,12 +40,15 @@ def whitebox(
     on_step: OnStep | None = None,
     *,
     steps: Annotated[int, Field(ge=0)] = 300,
+    whole: bool = True,
 ) -> list[Perturbed]:
     """At most `steps` steps. If the plan is never reached, the image that came nearest.
 
-    An extra loss must also have fallen to zero for it to stop early.
+    An extra loss must also have fallen to zero for it to stop early. Without `whole`, it waits
+    for no helper or shape: the request with no stray passes the clique check already.
     """
-    searches = [_Search(*case, surrogates, eps) for case in zip(images, plans, rngs, strict=True)]
+    cases = zip(images, plans, rngs, strict=True)
+    searches = [_Search(*case, surrogates, eps, whole) for case in cases]
     active = searches
     for step in range(steps + 1):
         for search in active:
@@ -87,9 +90,15 @@ class _Search:
     """One image's descent. The networks see it rounded, as it would be saved."""
 
     def __init__(
-        self, image: Image, plan: Plan, rng: Generator, surrogates: Sequence[Surrogate], eps: int
+        self,
+        image: Image,
+        plan: Plan,
+        rng: Generator,
+        surrogates: Sequence[Surrogate],
+        eps: int,
+        whole: bool,
     ) -> None:
-        self.plan, self.rng, self.surrogates = plan, rng, surrogates
+        self.plan, self.rng, self.surrogates, self.whole = plan, rng, surrogates, whole
         self.goals = [Goal.of(plan, surrogate) for surrogate in surrogates]
         self.ball = Ball(image, eps, surrogates[0].device)
         self.is_large = image.shape[0] * image.shape[1] > _LARGE
@@ -113,9 +122,10 @@ class _Search:
             self.add(extra_gradient(penalty, self.pixels), penalty)
 
     def measure(self, position: int, candidates: Candidates) -> Tensor:
-        is_met = not self.best_rank[0]  # only then is there budget to spare for the boxes
+        # Only once the request is met is there budget to spare for the boxes.
+        held = self.whole and not self.best_rank[0]
         goal = self.goals[position]
-        self.distances.append(plan_distance(candidates, goal, self.victim_weight, held=is_met))
+        self.distances.append(plan_distance(candidates, goal, self.victim_weight, held))
         return self.distances[-1].loss
 
     def review(self) -> bool:
@@ -124,7 +134,7 @@ class _Search:
         # Where the budget cannot pay for everything, the request comes before the helpers.
         self.victim_weight *= 1.03 if victims and self.victim_weight < 30 else 1
         loss = sum(float(distance.loss.detach()) for distance in self.distances)
-        rank = victims, strays, self.penalty, rest, loss / self.victim_weight
+        rank = victims, strays, self.penalty, rest * self.whole, loss / self.victim_weight
         if rank[:4] < self.best_rank[:4]:
             self.improved_at = self.steps
         if rank < self.best_rank:
@@ -138,11 +148,13 @@ class _Search:
         """By ordinary inference, which has the last word."""
         for surrogate in self.surrogates:
             scene = surrogate.detect(image)
-            known = [
-                item.label is None or item.label in surrogate.classes for item in self.plan.objects
+            awaited = [
+                (item.label is None or item.label in surrogate.classes)
+                and (self.whole or item.role == "victim")
+                for item in self.plan.objects
             ]
             strays = not self.plan.request.untargeted and self.plan.strays(scene)
-            if strays or not self.plan.carried_out(scene)[known].all():
+            if strays or not self.plan.carried_out(scene)[awaited].all():
                 return False
         return True
 

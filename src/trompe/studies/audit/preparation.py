@@ -15,6 +15,7 @@ from trompe.datasets import Dataset
 from trompe.datasets.load import Photographs
 from trompe.defences.calibration import Calibration, load_calibration
 from trompe.defences.load import fit_calibration, unfitted
+from trompe.detectors.backbone import Backbone
 from trompe.detectors.base import Detector
 from trompe.detectors.surrogate import Surrogate
 from trompe.errors import TrompeError
@@ -27,6 +28,7 @@ from trompe.values.images import load_image, readable_images
 FALSE_ALARMS = 0.05
 FEWEST_TO_CALIBRATE, MOST_TO_CALIBRATE = 19, 200
 _TRIED = 3  # photographs, as rounding alone may spoil one
+_ENOUGH_KNOWN = 0.9  # of the labels
 _MOST_BOXES = 15_000  # for the scene model, which then trains in a quarter of a minute
 
 
@@ -65,6 +67,17 @@ def context_for(training: Dataset, folder: Path, name: str) -> Context:
             context = replace(context, scene_model=build_context(some, name=name).scene_model)
         save_context(context, path)
     return load_context(path)
+
+
+def teach(surrogates: Sequence[Detector], training: Dataset, progress: Progress) -> None:
+    """A backbone that lacks the dataset's labels learns them, as it could not relabel without."""
+    for backbone in (one for one in surrogates if isinstance(one, Backbone)):
+        known = backbone.prototypes.labels if backbone.prototypes else ()
+        if np.mean([label in known for label in training.labels]) < _ENOUGH_KNOWN:
+            try:
+                backbone.learn(training)
+            except TrompeError as error:
+                progress.say(f"{backbone.name} could not learn the labels: {error}")
 
 
 def calibration_for(

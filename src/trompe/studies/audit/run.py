@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trompe.context import Context
+from trompe.datasets import Dataset
 from trompe.datasets.load import Photographs, load_photographs
 from trompe.detectors.base import Detector
 from trompe.detectors.load import load_detector
@@ -68,7 +69,7 @@ def run_audit(
         about = work.claim(victim, division, source.resolve().name)
         if training.annotated:
             context = preparation.context_for(training.annotated, folder, source.resolve().name)
-        auditor = work.auditor(victim, context, division, about)
+        auditor = work.auditor(victim, context, training.annotated, division, about)
         try:
             work.do(auditor, division.tested)
         finally:
@@ -169,6 +170,7 @@ class _Work:
         self,
         victim: Detector,
         context: Context | None,
+        training: Dataset | None,
         division: preparation.Division,
         about: dict[str, Any],
     ) -> Auditor:
@@ -194,6 +196,8 @@ class _Work:
         except TrompeError as error:
             self.progress.say(f"The default surrogates are left out: {error}")
             blind = setup(*self.named) if self.named else None
+        if blind and training and len(training.labels) > 1:
+            preparation.teach(blind.sources, training, self.progress)
         own = None if self.found.no_gradient else plain
         guarded = guarded if own and _gives_gradients(self.second) else None
         for one in filter(None, (own, guarded, blind)):
