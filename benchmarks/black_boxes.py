@@ -37,9 +37,9 @@ def studies(data):
         yield f"{name}-others", study | {"cases": 15, "eps": [10, 30], "methods": [ZERO]}
         asking = ZERO | {"name": "five queries", "queries": 5}
         yield f"{name}-queries", study | {"cases": 15, "eps": [16], "methods": [ZERO, asking]}
-    unnamed = coco | {"cases": 16, "seed": 105, "victims": [*every.values()]}
+    unnamed = coco | {"cases": 24, "seed": 107, "victims": [*every.values()]}
     yield "default-relabel", unnamed | {"eps": [30], "requests": [RELABEL], "methods": [ZERO]}
-    unnamed |= {"cases": 20, "eps": [8], "victims": [*small.values()]}
+    unnamed |= {"cases": 20, "seed": 105, "eps": [8], "victims": [*small.values()]}
     methods = [HIDING, HIDING | {"name": "1,000 queries", "queries": 1000}]
     requests = [{"hide": True, "object": "largest"}]
     yield "default-hide", unnamed | {"requests": requests, "methods": methods}
