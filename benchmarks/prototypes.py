@@ -1,4 +1,4 @@
-"""Makes the built-in prototypes of COCO's labels, from the development photographs alone.
+"""Makes the built-in prototypes of COCO's labels, from photographs that no figure is measured on.
 
 python benchmarks/prototypes.py DATA
 """

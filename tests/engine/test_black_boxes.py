@@ -13,7 +13,9 @@ from trompe import Request
 from trompe.context.fitting import within
 from trompe.detectors.backbone import Backbone
 from trompe.detectors.hardware import Hardware
+from trompe.detectors.surrogate import Surrogate
 from trompe.engine import setup
+from trompe.perturbers.transfer import transfer
 from trompe.values.images import resized
 from trompe.values.labels import Labels
 
@@ -207,3 +209,25 @@ def test_a_backbone_paints_a_label_once_it_has_learnt_it(small_defaults, toy_wor
         for image in (attacked(finder, backbone), alone)
     )
     assert (with_it - without) @ backbone.prototypes.direction("zebra") > 0
+
+
+def test_a_batch_of_unlike_requests_gives_each_its_own_attack(small_defaults, toy_world):
+    finder, backbone = setup.Setup._default()
+    backbone.learn(trompe.load_dataset(toy_world.folder))
+    surrogates, scene = [Surrogate.of(finder), Surrogate.of(backbone)], finder(IMAGE)
+    requests = Request(hide="cup"), Request("zebra", "cup")
+    plans = [trompe.plan_scene(scene, request, planner="single") for request in requests]
+
+    def attacked(plans):
+        rngs = [np.random.default_rng(0) for _ in plans]
+        found = transfer([IMAGE] * len(plans), plans, surrogates, 8, rngs, steps=2)
+        return [one.image for one in found]
+
+    np.testing.assert_array_equal(attacked(plans), [*attacked(plans[:1]), *attacked(plans[1:])])
+
+
+def test_the_default_finder_yields_to_the_box_wherever_it_is_named(small_defaults):
+    surrogates = [setup.Setup._default()[1], "default"]
+    request, victim = Request("zebra", BOXES[1]), trompe.wrap(Sealed())
+    result = trompe.attack(IMAGE, request, surrogates, victim, steps=1)
+    assert [list(result.plan.objects[at].box) for at in result.plan.victims] == [BOXES[1]]

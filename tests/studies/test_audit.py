@@ -9,6 +9,7 @@ import trompe
 from trompe import progress
 from trompe.progress import Progress
 from trompe.studies.audit import run as audit_run
+from trompe.studies.audit.summary import _relabelled
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +228,7 @@ def test_a_detector_without_gradients_is_audited_as_a_black_box(audit, few, toy_
     settings = {"detector": trompe.wrap(Sealed()), "dataset": few, "cases": 1}
     alone, summary = audit("sealed", **settings)
     assert (summary["gradient_trusted"], summary["attackers"]["transfer"]) == (None, None)
-    assert all(words in page(alone) for words in ("black box", "assume the worst"))
+    assert all(words in page(alone) for words in ("black box", "assume the worst", "left out"))
     helped, summary = audit("helped", **settings, surrogates=[toy_world.detector])
     assert (recalls(summary)[-1], summary["attackers"]["transfer"]["rate"] < 0.5) == (0, True)
     with pytest.raises(trompe.TrompeError, match="other surrogates"):
@@ -303,3 +304,20 @@ def test_an_audit_inside_its_bare_folder_is_not_taken_for_photographs(few, toy_w
     bare = (few / "test").rename(few.parent / "bare")
     first, again = (trompe.audit(bare, toy_world.detector, bare / "audit", cases=1) for _ in "ab")
     assert first == again
+
+
+def test_getting_past_the_guard_is_not_getting_past_the_scene_check():
+    tried = {"target": "cup", "eps": 16, "hit": 1}
+    outcomes = [
+        tried | {"attack": "relabel", "unnoticed": 0},
+        tried | {"attack": "evade", "unnoticed": 1},
+    ]
+    assert _relabelled([{"planned": True, "outcomes": outcomes}], 16, "unnoticed").value == 0
+
+
+def test_a_forgotten_surrogate_loses_no_stored_attack(audit, few, toy_world):
+    def stored(**settings):
+        folder, _ = audit("forgotten", dataset=few, cases=1, **settings)
+        return {path: path.read_bytes() for path in (folder / "store").iterdir()}
+
+    assert stored(surrogates=[toy_world.detector]).items() < stored().items()

@@ -23,7 +23,7 @@ def attack(
         Option(
             "--surrogate",
             metavar="D",
-            help="Gives the gradients; may be repeated. Without it, two are downloaded.",
+            help="Gives the gradients; may be repeated. Without it, three are downloaded.",
         ),
     ] = None,
     victims: Annotated[

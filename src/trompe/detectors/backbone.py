@@ -18,7 +18,6 @@ from trompe.detectors.prototypes import Prototypes, built_in, measured
 from trompe.detectors.tensors import as_tensor
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
-from trompe.storage.digests import bytes_digest, digest
 from trompe.storage.hub import load_pretrained
 from trompe.values.images import Image
 from trompe.values.labels import Labels
@@ -47,7 +46,7 @@ def load(
     if examples:
         backbone.learn(load_dataset(base / examples.expanduser()))
     elif known := place.startswith("timm/") and built_in(place.removeprefix("timm/")):
-        backbone.know(known, bytes_digest(known.directions.tobytes()))
+        backbone.keep(known)
     return backbone
 
 
@@ -62,13 +61,14 @@ class Backbone(Detector):
         self.settings, self.hardware = settings, hardware
         super().__init__(name, (), 1.0, {"weights": weights_digest(self.model)})
 
-    def know(self, prototypes: Prototypes, identity: str) -> None:
-        self.prototypes, self.identity["prototypes"] = prototypes, identity
+    def knows(self, label: str | None) -> bool:
+        return self.prototypes is not None and label in self.prototypes.labels
+
+    def keep(self, prototypes: Prototypes) -> None:
+        self.prototypes, self.identity["prototypes"] = prototypes, prototypes.source
 
     def learn(self, examples: Dataset) -> None:
-        """Filed under the examples, since machines would round the result differently."""
-        identity = digest(examples.labels, examples.image_names, examples.boxes.sum().round())
-        self.know(measured([examples], self.describe_crop), identity)
+        self.keep(measured([examples], self.describe_crop))
 
     @torch.no_grad()
     def describe_crop(self, crop: Image) -> NDArray[np.float32]:

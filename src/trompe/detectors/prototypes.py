@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from trompe.datasets import Dataset
 from trompe.errors import TrompeError
 from trompe.storage.archives import Format
+from trompe.storage.digests import digest
 from trompe.values.boxes import areas
-from trompe.values.images import Image, readable_images, resized
+from trompe.values.images import Image, load_image, pixel_digest, resized
 from trompe.values.labels import Labels
 
 Describe = Callable[[Image], NDArray[np.float32]]  # from a crop to the features [places, channels]
@@ -30,6 +32,7 @@ class Prototypes(NamedTuple):
 
     labels: Labels
     directions: NDArray[np.float16]  # [labels, channels]
+    source: str  # a digest of the examples, as machines would round the directions differently
 
     def direction(self, label: str | None) -> NDArray[np.float32]:
         """Zero for a label with no example."""
@@ -38,7 +41,8 @@ class Prototypes(NamedTuple):
         return self.directions[self.labels.position(str(label))].astype(np.float32)
 
     def save(self, path: Path) -> None:
-        _FORMAT.save(path, {"labels": list(self.labels)}, {"directions": self.directions})
+        header = {"labels": list(self.labels), "source": self.source}
+        _FORMAT.save(path, header, {"directions": self.directions})
 
 
 def built_in_path(model: str) -> Path:
@@ -50,13 +54,14 @@ def built_in(model: str) -> Prototypes | None:
     if not (path := built_in_path(model)).is_file():
         return None
     with _FORMAT.open(path) as (header, arrays):
-        return Prototypes(Labels(header["labels"]), arrays["directions"])
+        return Prototypes(Labels(header["labels"]), arrays["directions"], header["source"])
 
 
 def measured(datasets: Iterable[Dataset], describe: Describe) -> Prototypes:
     means, weights = defaultdict(list), defaultdict(list)
-    count, total, products = 0, np.zeros(()), np.zeros(())
+    source, count, total, products = "", 0, np.zeros(()), np.zeros(())
     for label, crop in _examples(datasets):
+        source = digest(source, label, pixel_digest(crop))
         side = np.sqrt(crop.shape[0] * crop.shape[1])
         height, width = (np.array(crop.shape[:2]) * _SIDE / side).clip(*_SIDES).astype(int)
         features = describe(resized(crop, width, height))
@@ -72,7 +77,9 @@ def measured(datasets: Iterable[Dataset], describe: Describe) -> Prototypes:
     shrunk = spread + _SHRINKAGE * spread.diagonal().mean() * np.eye(len(spread))
     directions = np.linalg.solve(shrunk, offsets.T).T
     directions /= np.sqrt((directions @ spread * directions).sum(1, keepdims=True))
-    return Prototypes(Labels(means), (directions / np.abs(directions).max()).astype(np.float16))
+    return Prototypes(
+        Labels(means), (directions / abs(directions).max()).astype(np.float16), source
+    )
 
 
 def _examples(datasets: Iterable[Dataset]) -> Iterator[tuple[str, Image]]:
@@ -87,7 +94,8 @@ def _examples(datasets: Iterable[Dataset]) -> Iterator[tuple[str, Image]]:
             rows = by_size[dataset.label_ids[by_size] == label]
             chosen += islice((row for row in rows if place(owners[row])), most)
         for position, own in groupby(sorted(chosen), owners.__getitem__):
-            for image in readable_images([path := cast(Path, place(position))]):
+            with suppress(TrompeError):  # one that cannot be read, or fitted to its annotations
+                image = load_image(path := cast(Path, place(position)))
                 objects = dataset.annotations_of(path) or []
                 for item in (objects[row - dataset.starts[position]] for row in own):
                     left, top, right, bottom = np.round(item["box"]).clip(0).astype(int)

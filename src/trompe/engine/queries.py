@@ -112,8 +112,12 @@ def _reweighed(attacker: Attacker, record: Record, failed: Attempt, victim: Vict
         same = found_again(record.scene(surrogates[position].detector, failed.picture), theirs)
         return float(same.any(axis=0).sum() + same.any(axis=1).sum() + 1) / (sum(same.shape) + 1)
 
-    several = surrogates and len(attacker.detectors) > 1  # noise takes none
-    chosen = max(range(len(surrogates)), key=agreement) if several else None
+    reporting = [at for at, one in enumerate(surrogates) if one.classes]  # noise takes none
+    chosen = (
+        max(reporting, key=agreement)
+        if len({surrogates[at].detector for at in reporting}) > 1
+        else None
+    )
     if chosen is not None:
         surrogates.append(surrogates[chosen])
     return replace(

@@ -26,6 +26,7 @@ from trompe.planners import load_planner, start_plan
 from trompe.plugins.loading import Plugin, PluginLike, Spec
 from trompe.storage.digests import digest
 from trompe.storage.files import PathLike
+from trompe.storage.limits import MAX_PLANNED_OBJECTS
 from trompe.values.boxes import iou
 from trompe.values.labels import Labels
 from trompe.values.plan import MATCH_IOU
@@ -56,19 +57,17 @@ class Setup:
     ) -> None:
         self.seed, self.device, self.base, self._loaded = seed, device, base, dict(loaded or {})
         targets = self._detectors(victims)
-        self.has_default = (names := _listed(surrogates) or [DEFAULT])[0] == DEFAULT
-        if DEFAULT in names:
+        defaults: list[Detector] = []
+        if DEFAULT in (names := _listed(surrogates) or [DEFAULT]):
             if not targets:
                 raise TrompeError("name the detector to attack, with --victim or --surrogate")
-            names = [
-                n
-                for name in names
-                for n in (self._default(targets[0]) if name == DEFAULT else [name])
-            ]
+            defaults = self._default(targets[0])
+            names = [one for name in names for one in (defaults if name == DEFAULT else [name])]
         sources = self._detectors(names)
         if not (finders := [source for source in sources if source.labels]):
             raise TrompeError(f"{sources[0].name} finds no objects; add --surrogate {DEFAULT}")
         self.observer, targets = finders[0], targets or finders  # with all its labels
+        self.has_default = self.observer in defaults
         self._misfit: TrompeError | None = None
         try:
             self._fit(context or "coco", defender_context, eta, finders, targets)
@@ -181,8 +180,7 @@ class Setup:
         """`scene` is the observer's, and `truth` the annotations, if there are any."""
         if self.has_default:  # it was never trained on these labels, so the user's word comes first
             if truth:
-                known = (Object(o["label"], o["box"]) for o in truth if not o["ignore"])
-                scene = replace(scene, objects=tuple(known))
+                scene = as_annotated(scene, truth)
             box = asked.object
             if isinstance(box, tuple) and not (iou(box, scene.boxes) > MATCH_IOU).any():
                 others = [
@@ -293,6 +291,11 @@ class Setup:
             "perturber": perturber.describe(),
             "eps": eps,
         }
+
+
+def as_annotated(scene: Scene, truth: Any) -> Scene:
+    objects = [Object(o["label"], o["box"]) for o in truth if not o["ignore"]]
+    return replace(scene, objects=tuple(objects[:MAX_PLANNED_OBJECTS]))
 
 
 def _listed(given: Detectors) -> list[Any]:

@@ -233,11 +233,12 @@ class _Run:
             f"Step {state.step}: {1 - found['clean_drop']:.0%} of clean AP50 is kept, "
             f"and {found['surviving']['rate']:.0%} of objects survive ε = {eps}."
         )
-        rival = state.best or next(point for point in state.before["curve"] if point["eps"] == eps)
-        gain = found["surviving"]["rate"] - rival["surviving"]["rate"]
+        (original,) = (one["surviving"] for one in state.before["curve"] if one["eps"] == eps)
         # On so few photographs a tie says little, and a later model has trained for longer.
-        if found["clean_drop"] <= self.settings.max_clean_drop and gain > (
-            -0.03 if state.best else 0
+        least = max(original["rate"], state.best["surviving"]["rate"] - 0.03 if state.best else 0)
+        if (
+            found["clean_drop"] <= self.settings.max_clean_drop
+            and found["surviving"]["rate"] > least
         ):
             _remove(self._path("best"))
             self._path("latest").rename(self._path("best"))

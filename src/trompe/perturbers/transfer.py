@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -74,8 +75,17 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
         tells it when to stop, so it takes them all. It takes fewer to go on from what an earlier
         attack on a single image has `reached`.
         """
-        aims = any(plan.request.target for plan in plans)
-        surrogates = [one for one in surrogates if _serves(one, plans, aims)]
+        kinds = {(bool(p.request.target), *(_serves(s, p) for s in surrogates)) for p in plans}
+        if len(kinds) > 1:  # they cannot share the surrogates' turns
+            rest = extra_loss, on_step, reached
+            return [
+                perturb([image], [plan], surrogates, eps, [rng], *rest, effort=effort, steps=steps)[
+                    0
+                ]
+                for image, plan, rng in zip(images, plans, rngs, strict=True)
+            ]
+        aims, *serving = kinds.pop()
+        surrogates = list(compress(surrogates, serving))
         stirring = [not aims and isinstance(one.network, Features) for one in surrogates]
         if steps is None:
             steps = math.ceil(effort * (_STIRRING_STEPS if all(stirring) else STEPS_PER_EFFORT))
@@ -109,12 +119,11 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
 transfer = following(Recipe())
 
 
-def _serves(surrogate: Surrogate, plans: Sequence[Plan], aims: bool) -> bool:
+def _serves(surrogate: Surrogate, plan: Plan) -> bool:
     detector = surrogate.detector
-    if aims and isinstance(detector, Backbone):
-        known = detector.prototypes.labels if detector.prototypes else ()
-        return any(plan.objects[at].label in known for plan in plans for at in plan.victims)
-    return aims or not detector.only_aims
+    if plan.request.target and isinstance(detector, Backbone):
+        return any(detector.knows(plan.objects[at].label) for at in plan.victims)
+    return bool(plan.request.target) or not detector.only_aims
 
 
 def _unit(gradient: Tensor) -> Tensor:

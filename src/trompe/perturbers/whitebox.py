@@ -45,7 +45,7 @@ def whitebox(
     """At most `steps` steps. If the plan is never reached, the image that came nearest.
 
     An extra loss must also have fallen to zero for it to stop early. Without `whole`, it waits
-    for no helper or shape: the request with no stray passes the clique check already.
+    for no helper or shape: any part of a consistent plan passes the clique check.
     """
     cases = zip(images, plans, rngs, strict=True)
     searches = [_Search(*case, surrogates, eps, whole) for case in cases]

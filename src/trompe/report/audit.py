@@ -61,6 +61,10 @@ def warnings(summary: Summary) -> list[str]:
         )
     if summary["no_gradient"]:
         said.append(f"It was audited as a black box: {summary['no_gradient']}.")
+    if lack := summary.get("weakened"):
+        said.append(
+            f"{lack.rstrip('.')}. So an attacker without the model can do more than is shown."
+        )
     if not summary["dataset"]["annotated"]:
         said.append("There are no annotations, so its own clean reports stand in for them.")
     if summary["cut_short"]:

@@ -10,11 +10,10 @@ from trompe.defences.defence import Defence
 from trompe.detectors.base import Detector
 from trompe.engine.queries import querying
 from trompe.engine.run import Method, run
-from trompe.engine.setup import Setup
+from trompe.engine.setup import Setup, as_annotated
 from trompe.engine.store import Record, Store
 from trompe.engine.verdict import judge
 from trompe.perturbers import OnStep
-from trompe.storage.limits import MAX_PLANNED_OBJECTS
 from trompe.studies.accuracy import FALSE, as_truth, matches
 from trompe.studies.audit.protocol import (
     LADDER,
@@ -29,7 +28,7 @@ from trompe.studies.results import Truth
 from trompe.values.images import Image, pixel_digest
 from trompe.values.plan import Plan
 from trompe.values.request import ALL, Request
-from trompe.values.scene import Object, Scene
+from trompe.values.scene import Scene
 
 _UNTARGETED, _HIDE, _RELABEL = (
     Request(untargeted=True),
@@ -197,8 +196,7 @@ class Photograph:
 
     @cached_property
     def _annotated(self) -> Scene:
-        objects = [Object(o["label"], o["box"]) for o in self.truth if not o["ignore"]]
-        return replace(self.scene, objects=tuple(objects[:MAX_PLANNED_OBJECTS]))
+        return as_annotated(self.scene, self.truth)
 
     def _run(
         self, setup: Setup, attack: Attack, request: Request, eps: int, scene: Scene | None = None

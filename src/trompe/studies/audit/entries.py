@@ -21,7 +21,7 @@ _PICTURED = 6
 
 @dataclass(frozen=True)
 class Entries:
-    """`key` holds all of the audit that decides an entry."""
+    """`key` holds all of the audit that decides an entry. Those of another key are kept."""
 
     folder: Path
     photographs: Photographs
@@ -30,7 +30,7 @@ class Entries:
 
     def of(self, position: int, path: Path, until: Deadline, attacks: bool) -> Entry:
         """From the store, unless the photograph, its annotations or the audit have changed."""
-        file = self.folder / "store" / f"{digest(path.parent.name, path.name)}.json"
+        file = self.folder / "store" / f"{digest(self.key, path.parent.name, path.name)}.json"
         if not file.exists() and (attacks or position):
             until.enforce()
         truth = self.photographs.truth(path)

@@ -69,15 +69,11 @@ def context_for(training: Dataset, folder: Path, name: str) -> Context:
     return load_context(path)
 
 
-def teach(surrogates: Sequence[Detector], training: Dataset, progress: Progress) -> None:
+def teach(surrogates: Sequence[Detector], training: Dataset) -> None:
     """A backbone that lacks the dataset's labels learns them, as it could not relabel without."""
     for backbone in (one for one in surrogates if isinstance(one, Backbone)):
-        known = backbone.prototypes.labels if backbone.prototypes else ()
-        if np.mean([label in known for label in training.labels]) < _ENOUGH_KNOWN:
-            try:
-                backbone.learn(training)
-            except TrompeError as error:
-                progress.say(f"{backbone.name} could not learn the labels: {error}")
+        if np.mean([backbone.knows(label) for label in training.labels]) < _ENOUGH_KNOWN:
+            backbone.learn(training)
 
 
 def calibration_for(

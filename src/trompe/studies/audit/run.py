@@ -178,7 +178,7 @@ class _Work:
             where: Any = {"seed": self.settings.seed, "device": self.settings.device}
             return Setup(surrogates, victim, context=context, **where)
 
-        plain, guarded, guard, blind = setup(victim), None, None, None
+        plain, guarded, guard = setup(victim), None, None
         victim = victim.keeping(plain.checked.labels)
         paths = division.calibrating[
             : min(self.effort["calibrating"], preparation.MOST_TO_CALIBRATE)
@@ -191,13 +191,7 @@ class _Work:
                 guarded = setup(victim)
                 name = guarded.defend("guard", calibration=fitted, second=self.second)
                 guard = guarded.victims[0].defences[name]
-        try:
-            blind = setup(*self.named, DEFAULT)
-        except TrompeError as error:
-            self.progress.say(f"The default surrogates are left out: {error}")
-            blind = setup(*self.named) if self.named else None
-        if blind and training and len(training.labels) > 1:
-            preparation.teach(blind.sources, training, self.progress)
+        blind, about["weakened"] = self._blind(setup, training)
         own = None if self.found.no_gradient else plain
         guarded = guarded if own and _gives_gradients(self.second) else None
         for one in filter(None, (own, guarded, blind)):
@@ -213,11 +207,29 @@ class _Work:
         about["protocol"]["revisions"] = {
             one.perturber.name: one.perturber.traits.revision for one in methods
         }
-        self.key = digest(about["protocol"], about["surrogate_fingerprints"], checks, revisions)
+        precision = own and own.surrogates[0].network.hardware.precision
+        self.key = digest(
+            about["protocol"], about["surrogate_fingerprints"], checks, revisions, precision
+        )
         effort = self.effort["queries"], about["protocol"]["draws"]
         return Auditor(
             victim, plain, own, guarded, blind, guard, *effort, not own or bool(about["doubts"])
         )
+
+    def _blind(
+        self, setup: Callable[..., Setup], training: Dataset | None
+    ) -> tuple[Setup | None, str | None]:
+        """For the attacker without the model, and what that one had to do without."""
+        blind = None
+        try:
+            blind = setup(*self.named, DEFAULT)
+            if training and len(training.labels) > 1:
+                preparation.teach(blind.sources, training)
+        except TrompeError as error:
+            what = "could not learn the labels" if blind else "are left out"
+            self.progress.say(lack := f"The default surrogates {what}: {error}")
+            return blind or (setup(*self.named) if self.named else None), without_folders(lack)
+        return blind, None
 
     def do(self, auditor: Auditor, paths: Sequence[Path]) -> None:
         cases, until = self.settings.cases, Deadline(self.settings.until.at - _REPORTING)

@@ -131,7 +131,9 @@ def _point(entries: Sequence[Entry], eps: int, labels: Labels) -> dict[str, Any]
 def _relabelled(entries: Sequence[Entry], eps: int, measure: str) -> Rate:
     """Of the photographs on which it was tried."""
     entries = [entry for entry in entries if entry["planned"] or measure == "hit"]
-    tries = ([one for one in entry["outcomes"] if one["target"]] for entry in entries)
+    # The attack on the guard is not put before the scene check.
+    barred = "evade" if measure == "unnoticed" else None
+    tries = ([o for o in e["outcomes"] if o["target"] and o["attack"] != barred] for e in entries)
     shares = [max(one[measure] * (one["eps"] <= eps) for one in own) for own in tries if own]
     return Rate(sum(shares), len(shares))
 
