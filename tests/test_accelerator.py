@@ -45,24 +45,6 @@ def test_a_perturber_does_what_it_does_on_a_cpu(gpu, perturber, asked):
     assert (here != there).mean() < 0.1 * (here != IMAGE).mean()
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("file", ["yolox_nano", "nanodet_m", "yolov5n"])
-@pytest.mark.parametrize("perturber", ["pgd", "transfer"])
-def test_a_replayed_step_is_the_plain_one(data, file, perturber):
-    name = f"{file.split('_')[0].removesuffix('n')}:{data}/detectors/{file}.onnx"
-    photographs = sorted((data / "coco/val2017").iterdir())[:2]
-    request, images = trompe.Request("zebra", "largest"), []
-    for can_replay in (True, False):
-        detector = trompe.load_detector(name, device="cuda", precision="float32")
-        network = Surrogate.of(detector).network
-        network.can_replay = can_replay
-        results = trompe.attack(photographs, request, detector, perturber=perturber, steps=5)
-        images.append([result.image for result in results])
-        assert bool(network.replays) == can_replay
-    for replayed, plain, result in zip(*images, results, strict=True):
-        assert (replayed != plain).mean() < 0.1 * (plain != result.clean).mean()
-
-
 def test_filters_and_evasion(gpu, toy_world):
     detector = on(gpu, jpeg=100, threshold=0.1)
     fitted = trompe.calibrate(sorted(toy_world.images.glob("*.png"))[:20], detector)

@@ -1,9 +1,7 @@
 """A model's differentiable copy, and everything that it might report before thresholds and NMS."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,15 +68,6 @@ class Network:
     one_label_a_box = False  # only its best label, where others too may pass the threshold
     proposes_boxes = False  # so its candidates come in no fixed order
     nms = 0.5  # the overlap from which two boxes of one label are reported as one
-    can_replay = False  # a shape's kernels are always the same, and it uploads only `constant`s
-
-    @cached_property
-    def uses(self) -> Counter[Any]:
-        return Counter()
-
-    @cached_property
-    def replays(self) -> dict[Any, Callable[[Tensor], list[Candidates]]]:
-        return {}
 
     def frame(self, height: int, width: int) -> Frame:
         raise NotImplementedError

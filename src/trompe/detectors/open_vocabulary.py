@@ -18,7 +18,7 @@ from trompe.detectors.frozen import freeze, private_copy
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.network import Candidates, Network
 from trompe.detectors.pretrained import Pretrained
-from trompe.detectors.tensors import constant
+from trompe.detectors.tensors import sent
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError
 from trompe.storage.digests import digest
@@ -137,7 +137,7 @@ class _Network(Network):
 
     def __init__(self, detector: OpenVocabularyDetector, model: Any) -> None:
         self.detector, self.hardware, self.model = detector, detector.hardware, model
-        self.proposes_boxes, self.can_replay = not detector.is_owl, detector.is_owl
+        self.proposes_boxes = not detector.is_owl
         # The processor's normalisation is affine, so black and white give all of it.
         black, white = (
             detector.pixels(np.full((32, 32, 3), level, np.uint8))[:, :, :1, :1]
@@ -162,9 +162,7 @@ class _Network(Network):
             pixels = self.detector.processor.resize(pixels, SizeDict(**self.detector.size))
         with self.hardware.autocast():
             logits, centres = self.detector.head(self.model, pixels)
-        boxes = to_corners(centres.float()) * constant(
-            [*canvases.shape[:1:-1]] * 2, canvases.device
-        )
+        boxes = to_corners(centres.float()) * sent([*canvases.shape[:1:-1]] * 2, canvases.device)
         return [
             Candidates(*pair, one_to_one=True) for pair in zip(boxes, logits.float(), strict=True)
         ]

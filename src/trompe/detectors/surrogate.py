@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -12,8 +12,7 @@ from trompe.detectors.base import Detector
 from trompe.detectors.filters import filtered
 from trompe.detectors.frame import Frame
 from trompe.detectors.network import Candidates, Network
-from trompe.detectors.replay import Slopes, stepped
-from trompe.detectors.tensors import constant, resized_tensor, sent
+from trompe.detectors.tensors import resized_tensor, sent
 from trompe.errors import explained
 from trompe.values.boxes import Floats, as_array
 from trompe.values.images import Image
@@ -52,12 +51,8 @@ class Surrogate:
     def detect(self, image: Image) -> Scene:
         return self.detector.detect(image)
 
-    def candidates(self, images: Sequence[Tensor], step: Slopes | None = None) -> list[Candidates]:
-        """For each image, in its own pixels and unclipped. Canvases of one size make a batch.
-
-        With `step`, they serve for one gradient with those slopes, and only until the next step.
-        """
-        run = partial(stepped, self.network, step) if step else self.network
+    def candidates(self, images: Sequence[Tensor]) -> list[Candidates]:
+        """For each image, in its own pixels and unclipped. Canvases of one size make a batch."""
         seen = [self.filtered(image) for image in images]
         frames = [self.network.frame(*image.shape[1:]) for image in seen]
         found: dict[int, Candidates] = {}
@@ -65,7 +60,7 @@ class Surrogate:
             group = [index for index, frame in enumerate(frames) if frame.canvas == canvas]
             each = [self.canvas(seen[index], frames[index]) for index in group]
             canvases = torch.cat(each) if each[1:] else each[0]
-            for index, candidates in zip(group, run(canvases), strict=True):
+            for index, candidates in zip(group, self.network(canvases), strict=True):
                 frame, stretch = frames[index], _stretch(images[index], seen[index])
                 offset, scale = sent(np.array([frame.offset, stretch * frame.scale]), self.device)
                 found[index] = replace(candidates, boxes=(candidates.boxes - offset) / scale)
@@ -84,7 +79,7 @@ class Surrogate:
         if frame.size == frame.canvas:
             return picture[None]
         left, _, top, _ = frame.padding
-        canvas = constant(network.fill, self.device).repeat(*frame.canvas, 1).permute(2, 0, 1)
+        canvas = sent(network.fill, self.device).repeat(*frame.canvas, 1).permute(2, 0, 1)
         canvas[:, top : top + frame.size[0], left : left + frame.size[1]] = picture
         return canvas[None]
 

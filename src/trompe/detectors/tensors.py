@@ -5,7 +5,7 @@ missing. Products and indexing repeat everywhere, but would slow a CPU down.
 """
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -20,18 +20,6 @@ from trompe.values.images import Image
 def sent(values: Any, device: torch.device, dtype: torch.dtype | None = torch.float32) -> Tensor:
     """Without waiting for the device to finish its work, where that is safe."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking="mps" not in str(device))
-
-
-def constant(values: Any, device: torch.device, dtype: Any = np.float32) -> Tensor:
-    """Sent once and kept, as a recorded pass must find it in the same place."""
-    array = np.asarray(values, dtype)
-    return _kept(array.tobytes(), array.dtype, array.shape, device)
-
-
-@cache
-def _kept(data: bytes, dtype: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
-        return sent(np.frombuffer(data, dtype).reshape(shape).copy(), device, None)
 
 
 def resized_tensor(
@@ -59,10 +47,10 @@ def sampled(image: Tensor, grid: Tensor) -> Tensor:
     """[C,h,w]: the image at places [h,w,2], from −1 to 1 across and down. It is 0 outside."""
     if image.is_cpu:
         return functional.grid_sample(image[None], grid[None], align_corners=False).squeeze(0)
-    size = constant(image.shape[:0:-1], image.device)
+    size = sent(image.shape[:0:-1], image.device)
     places, total = ((grid + 1) * size - 1) / 2, image.new_zeros(())
     for corner in product((0, 1), repeat=2):
-        near = places.floor() + constant(corner, image.device)
+        near = places.floor() + sent(corner, image.device)
         shares = (1 - (places - near).abs()) * (near >= 0) * (near < size)
         columns, rows = (near % size).long().unbind(-1)
         total = total + image[:, rows, columns] * shares.prod(-1)

@@ -26,7 +26,7 @@ from trompe.detectors.network import (
     softmax_log_odds,
 )
 from trompe.detectors.pretrained import Pretrained
-from trompe.detectors.tensors import as_tensor, constant, resized_tensor
+from trompe.detectors.tensors import as_tensor, resized_tensor, sent
 from trompe.detectors.weights import weights_digest
 from trompe.errors import TrompeError, explained
 from trompe.storage.digests import digest
@@ -190,7 +190,7 @@ def _finite(loss_function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Network(Network):
-    has_attention = proposes_boxes = can_replay = True
+    has_attention = proposes_boxes = True
 
     def __init__(self, detector: TransformersDetector, model: Any) -> None:
         self.detector, self.hardware, self.model = detector, detector.hardware, model
@@ -224,7 +224,7 @@ class _Network(Network):
     def _extent(self, canvases: Tensor) -> Tensor:
         """What the model's boxes are shares of."""
         height, width = self.detector.box_extent or canvases.shape[2:]
-        return constant([width, height, width, height], canvases.device)
+        return sent([width, height, width, height], canvases.device)
 
     def _run(self, canvases: Tensor, **extra: Any) -> Any:
         pixels = canvases * self.scale + self.shift

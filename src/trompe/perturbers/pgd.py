@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from trompe.detectors.replay import TRUE_SLOPES
 from trompe.detectors.surrogate import Surrogate
 from trompe.detectors.tensors import resized_tensor
 from trompe.errors import explained
@@ -66,7 +65,7 @@ def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
                     losses = _training_losses(surrogate, seen, aims, rngs)
                 else:
                     wanted = [Goal.of(aim, surrogate) for aim in aims] if dim else own_goals
-                    pairs = zip(surrogate.candidates(seen, TRUE_SLOPES), wanted, strict=True)
+                    pairs = zip(surrogate.candidates(seen), wanted, strict=True)
                     losses = [plan_distance(*pair).loss for pair in pairs]
                 slopes = gradients(losses, pixels, surrogate.detector.name)
                 total = list(map(torch.add, total, slopes)) if total else slopes

@@ -6,7 +6,7 @@ like, and other networks agree with that.
 """
 
 from collections.abc import Callable
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from trompe.detectors.replay import TRUE_SLOPES, Slopes
 from trompe.detectors.surrogate import Surrogate
 
 # These bend at zero whatever the size of their input, so the width of the bend is ours to choose.
@@ -37,7 +36,6 @@ class _SoftSlope(torch.autograd.Function):
         return gradient * ctx.saved_tensors[0], None, None
 
 
-@cache  # a recorded pass is filed under its slopes
 class _Softened(TorchFunctionMode):
     def __init__(self, sharpness: float | None) -> None:
         super().__init__()
@@ -64,9 +62,9 @@ def _spread(features: Tensor) -> Tensor:
     return (sample.std(1, correction=0) + 1e-6).to(features.dtype)[:, None, None, None]
 
 
-def softened(surrogate: Surrogate, sharpness: float | None) -> Slopes:
+def softened(surrogate: Surrogate, sharpness: float | None) -> AbstractContextManager[Any]:
     """For a forward pass. The activations of feature maps get the slope sigmoid(`sharpness`·x),
     if one is given. No gradient flows through where a transformer looks: that part is wrong one
     step later.
     """
-    return _Softened(sharpness) if sharpness or surrogate.network.has_attention else TRUE_SLOPES
+    return _Softened(sharpness) if sharpness or surrogate.network.has_attention else nullcontext()

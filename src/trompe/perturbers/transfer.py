@@ -13,7 +13,6 @@ from pydantic import Field
 from torch import Tensor
 
 from trompe.detectors.backbone import Backbone, Features
-from trompe.detectors.replay import stepped
 from trompe.detectors.surrogate import Surrogate
 from trompe.detectors.tensors import as_image, as_tensor, resized_tensor, sent
 from trompe.perturbers import OnStep, Perturbed
@@ -143,10 +142,9 @@ def _losses(
         search.view(image.to(surrogate.device), canvas)
         for image, search in zip(pixels, searches, strict=True)
     ]
-    canvases = torch.cat([one.canvas for one in views]).contiguous(
-        memory_format=torch.channels_last
-    )
-    found = stepped(network, softened(surrogate, recipe.sharpness), canvases)
+    canvases = torch.cat([view.canvas for view in views])
+    with softened(surrogate, recipe.sharpness):
+        found = network(canvases.contiguous(memory_format=torch.channels_last))
     return [
         view_loss(*given, surrogate.classes) + recipe.parts * parts_loss(*given, surrogate.classes)
         for given in zip(found, views, (search.plan for search in searches), strict=True)

@@ -70,7 +70,8 @@ def whitebox(
 
 
 def _losses(surrogate: Surrogate, position: int, searches: Sequence["_Search"]) -> list[Tensor]:
-    found = surrogate.candidates([search.pixels for search in searches], softened(surrogate, None))
+    with softened(surrogate, None):
+        found = surrogate.candidates([search.pixels for search in searches])
     return [search.measure(position, one) for search, one in zip(searches, found, strict=True)]
 
 

@@ -158,6 +158,6 @@ def _cells(canvas: Size, rows: float) -> Array:
 def constant(values: Any, like: Array) -> Array:
     if isinstance(like, np.ndarray):
         return np.asarray(values, np.float32)
-    from trompe.detectors import tensors  # inference imports no torch
+    from trompe.detectors.tensors import sent  # inference imports no torch
 
-    return tensors.constant(values, like.device)
+    return sent(values, like.device)

@@ -27,7 +27,6 @@ class OnnxNetwork(Network):
     """With `free_batch`, a file of a fixed batch size takes any, if its graph allows it."""
 
     model: fx.GraphModule
-    can_replay = True
 
     def __init__(
         self,

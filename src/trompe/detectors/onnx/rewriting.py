@@ -9,7 +9,7 @@ from onnx2torch.node_converters.concat import OnnxConcat
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from trompe.detectors.tensors import constant
+from trompe.detectors.tensors import sent
 
 # Layers of onnx2torch that read their arguments as numbers: all but the first, and all.
 _TAKE_NUMBERS = "Reshape Slice Split Resize Pad Expand Tile Squeeze Unsqueeze ReduceSum".split()
@@ -75,7 +75,7 @@ def _shape(layer: nn.Module, features: Tensor) -> Tensor:
 
 
 def _beside(values: Tensor, pixels: Tensor) -> Tensor:
-    return constant(values.numpy(), pixels.device, None)
+    return sent(values, pixels.device, None)
 
 
 def _layer(model: fx.GraphModule, node: object) -> nn.Module | None:
