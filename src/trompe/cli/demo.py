@@ -8,7 +8,7 @@ from trompe.cli.output import show, show_json, tell, working
 
 DETECTOR = "hf:facebook/detr-resnet-50,size=400"  # the photograph's own
 TARGET = "zebra"
-_STEPS = 25  # at most, so that it ends soon on a laptop
+_STEPS = 50  # at most, so that it ends soon on a laptop
 _ACTS = {"1-cup-alone": "single", "2-known-pairs": "zqa", "3-believable-scene": "joint"}
 _INTRO = (
     "Three attacks turn the cup into a zebra. The first changes the cup alone, and the clique "
@@ -41,7 +41,7 @@ def demo(
         original = _saved_sample(out)
         for stem, planner in _ACTS.items():
             tell(f"Attacking with the {planner} planner.")
-            prepared = campaign(detector, planner=planner, steps=_STEPS)
+            prepared = campaign(detector, planner=planner, steps=_STEPS, whole=planner != "single")
             (result,) = prepared.run(
                 [prepared.prepare(original, Request(TARGET, "cup"))], progress.on_step
             )
