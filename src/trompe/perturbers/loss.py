@@ -26,6 +26,7 @@ VICTIM_WEIGHT = 3.0
 _MARGIN = 1.0  # in log-odds, on either side of the threshold
 _BOX_SLACK, _BOX_WEIGHT = 0.7, 5.0  # a box is free to move down to an IoU of about a half
 _HELD_SLACK, _IN_PLACE = 0.2, 0.7  # a held box: to about 0.8, and it has arrived at this IoU
+_STAYING = 3.0  # how much more a box counts in matching a network's queries
 _JUDGED_SLACK = 1.0  # an IoU safely over the verdict's
 _DENSE_STRAY_WEIGHT = 0.2  # where many candidates share an object, strays are cheap to remove
 _LINGERING_COST = 20.0
@@ -138,14 +139,18 @@ def plan_distance(
     rival = _best_other(log_odds, goal.classes)
     costs = _shortfall(planned - goal.threshold) + _shortfall(planned - rival)
     slack = _HELD_SLACK if held else _BOX_SLACK
-    costs = costs + _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - slack).relu()
+    misplaced = _BOX_WEIGHT * (_misplacement(goal.boxes, boxes) - slack).relu()
+    costs = costs + misplaced
     is_moved = (goal.boxes != goal.judged_boxes).any(1, keepdim=True)
     astray = (_misplacement(goal.judged_boxes, boxes) - _JUDGED_SLACK).relu() * is_moved
     costs = costs + 2 * _BOX_WEIGHT * astray
     # A helper that has a victim object's old label must not be shown in that object's place.
     costs = costs + _LINGERING_COST * goal.lingering(boxes)[:, goal.classes].T
     weights = torch.where(goal.is_victim, victim_weight, 1)
-    objects, leaders = matching(costs * weights[:, None])
+    # Two queries that have taken each other's labels would never trade their boxes.
+    objects, leaders = matching(
+        (costs + _STAYING * candidates.one_to_one * misplaced) * weights[:, None]
+    )
     loss = (_soft_minimum(costs[objects], leaders) * weights[objects]).sum()
     shown = (planned > goal.threshold) & (planned > rival) & goal.overlaps(goal.judged_boxes, boxes)
     missing = torch.ones_like(goal.is_victim).index_put_((objects,), ~shown[objects, leaders])

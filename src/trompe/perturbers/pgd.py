@@ -23,7 +23,7 @@ Loss = Literal["candidates", "native"]
 
 
 def _signed_descent(random_start: bool) -> Callable[..., list[Perturbed]]:
-    @declares(revision=2)
+    @declares(revision=3)
     def perturb(
         images: Sequence[Image],
         plans: Sequence[Plan],

@@ -29,7 +29,7 @@ _LARGE = 16_000_000  # pixels: past this, memory is saved by not rounding until 
 _PATIENCE = 60  # steps without one more helper, once nothing else is amiss
 
 
-@declares(revision=2, usual_steps=30, caveat=_CAVEAT)
+@declares(revision=3, usual_steps=30, caveat=_CAVEAT)
 def whitebox(
     images: Sequence[Image],
     plans: Sequence[Plan],
