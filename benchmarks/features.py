@@ -66,6 +66,7 @@ def doors(feature, size, given, out):
     study = {"images": given.photographs, "cases": size, "surrogates": [given.detector], "eps": [8]}
     Path(f"{out}.toml").write_text(
         "".join(f"{key} = {json.dumps(value)}\n" for key, value in study.items())
+        + 'requests = [{ target = "random", object = "largest" }]\n'
         + 'methods = [{ planner = "zqa", perturber = "pgd", steps = 10 }]'
     )
     return {

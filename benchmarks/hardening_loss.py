@@ -36,8 +36,9 @@ def main():
     for step in range(steps):
         trainer.step(*(part[None] for part in training[step]), done=step / steps, stride=1 / steps)
     after = losses(trainer, held_out)
-    change = mean_with_interval((after / before - 1).tolist(), -1, np.inf)
-    print(f"from {before.mean():.2f} to {after.mean():.2f}; in percent of each: {change}")
+    change = mean_with_interval((after - before).tolist(), -np.inf, np.inf)
+    print(f"from {before.mean():.2f} to {after.mean():.2f}")
+    print(f"a change of {change.value:+.2f} ({change.low:+.2f} to {change.high:+.2f})")
 
 
 if __name__ == "__main__":
