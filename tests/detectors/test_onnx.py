@@ -13,7 +13,7 @@ from detectors.graphs import constant_graph
 from detectors.proofs import PHOTO, refusal
 
 import trompe
-from trompe.detectors.frozen import NeverIdle, freeze
+from trompe.detectors.frozen import freeze
 from trompe.detectors.hardware import Hardware
 from trompe.detectors.onnx.conversion import converted
 from trompe.detectors.onnx.graph import repaired
@@ -137,7 +137,7 @@ def test_a_rewritten_graph_has_the_same_gradient(tmp_path, gpu, free):
         freeze(graph, Hardware(device), last_convolutions(graph))
         there = pixels.detach().to(device).requires_grad_()
         with waits() as counted:
-            answers = graph(NeverIdle.apply(there))
+            answers = graph(there)
         (found,) = torch.autograd.grad(answers[..., :9].square().sum(), there, retain_graph=True)
         torch.testing.assert_close(found.cpu(), expected, atol=1e-3, rtol=0)
         assert not counted

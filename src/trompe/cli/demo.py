@@ -41,7 +41,7 @@ def demo(
         original = _saved_sample(out)
         for stem, planner in _ACTS.items():
             tell(f"Attacking with the {planner} planner.")
-            prepared = campaign(detector, planner=planner, steps=_STEPS, whole=planner != "single")
+            prepared = campaign(detector, planner=planner, steps=_STEPS)
             (result,) = prepared.run(
                 [prepared.prepare(original, Request(TARGET, "cup"))], progress.on_step
             )
