@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from export_steps import FILES
 
 import trompe
 from trompe.storage.hub import load_pretrained
@@ -23,7 +24,6 @@ from detectors import references
 
 from trompe.detectors.surrogate import Surrogate
 
-FILES = {"yolox": "yolox_nano.onnx", "nanodet": "nanodet_m.onnx", "yolov5": "yolov5n.onnx"}
 DETR = "facebook/detr-resnet-50"
 Reference = Callable[[Image], Any]
 

@@ -11,6 +11,8 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+from export_steps import FILES
+
 import trompe
 from trompe.studies.stats import Rate, paired_difference
 
@@ -21,8 +23,7 @@ HIDING = ZERO | {"planner": "single"}
 
 def studies(data):
     """By name. Those that share their first word share a folder, and so their attacks."""
-    files = {"yolox": "yolox_nano", "nanodet": "nanodet_m", "yolov5": "yolov5n"}
-    small = {name: f"{name}:{data}/detectors/{file}.onnx" for name, file in files.items()}
+    small = {name: f"{name}:{data}/detectors/{file}" for name, file in FILES.items()}
     every = small | {"detr": "hf:facebook/detr-resnet-50"}
     coco = {
         "images": f"{data}/coco/val2017",

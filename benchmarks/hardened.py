@@ -11,12 +11,13 @@ import statistics
 from itertools import islice
 from pathlib import Path
 
+from export_steps import FILES
+
 import trompe
 from trompe.studies.stats import Rate
 
 HIDE = trompe.Request(hide="all")
 TARGETS = "zebra bus banana clock pizza cow laptop kite bench bottle train umbrella".split()
-FILES = {"yolox": "yolox_nano", "nanodet": "nanodet_m", "yolov5": "yolov5n"}
 
 
 def cases(folder, detectors, count):
@@ -63,7 +64,7 @@ def main():
     chosen = list(cases(folder, detectors, given.cases))
     if given.attack == "transfer":
         others = [
-            trompe.load_detector(f"{family}:{given.data}/detectors/{file}.onnx")
+            trompe.load_detector(f"{family}:{given.data}/detectors/{file}")
             for family, file in FILES.items()
             if not given.detectors[0].startswith(family)
         ]

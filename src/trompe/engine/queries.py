@@ -113,12 +113,9 @@ def _reweighed(attacker: Attacker, record: Record, failed: Attempt, victim: Vict
         return float(same.any(axis=0).sum() + same.any(axis=1).sum() + 1) / (sum(same.shape) + 1)
 
     reporting = [at for at, one in enumerate(surrogates) if one.classes]  # noise takes none
-    chosen = (
-        max(reporting, key=agreement)
-        if len({surrogates[at].detector for at in reporting}) > 1
-        else None
-    )
-    if chosen is not None:
+    chosen = None
+    if len({surrogates[at].detector for at in reporting}) > 1:
+        chosen = max(reporting, key=agreement)
         surrogates.append(surrogates[chosen])
     return replace(
         attacker,

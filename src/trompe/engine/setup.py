@@ -88,7 +88,7 @@ class Setup:
         """They are told the victim's labels, and nothing else of it."""
         finder = load_detector(DEFAULT_FINDER, device=self.device, labels=list(victim.labels))
         large, small = (load_detector(name, device=self.device) for name in DEFAULT_BACKBONES)
-        finder.only_aims = small.only_aims = True  # at hiding, the large one does as well alone
+        finder.only_aims = small.only_aims = True  # at hiding, the large one serves alone
         return [finder, large, small]
 
     def _fit(

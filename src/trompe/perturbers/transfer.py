@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Annotated, Any, cast
 
@@ -76,11 +77,9 @@ def following(recipe: Recipe) -> Callable[..., list[Perturbed]]:
         """
         kinds = {(bool(p.request.target), *(_serves(s, p) for s in surrogates)) for p in plans}
         if len(kinds) > 1:  # they cannot share the surrogates' turns
-            rest = extra_loss, on_step, reached
+            alone = partial(perturb, effort=effort, steps=steps)
             return [
-                perturb([image], [plan], surrogates, eps, [rng], *rest, effort=effort, steps=steps)[
-                    0
-                ]
+                alone([image], [plan], surrogates, eps, [rng], extra_loss, on_step, reached)[0]
                 for image, plan, rng in zip(images, plans, rngs, strict=True)
             ]
         aims, *serving = kinds.pop()
